@@ -56,6 +56,16 @@ def _known_route(effect: EffectClass, upstream: Upstream) -> Route:
     return route.model_copy(update=settings)
 
 
+def _holds_calls_back(route: Route) -> bool:
+    return bool(route.approve or route.spends) or not route.effect.repeatable
+
+
+def _never_repeated(route: Route) -> Route:
+    if not route.effect.repeatable:
+        return route
+    return route.model_copy(update={"effect": EffectClass.IRREVERSIBLE})
+
+
 class Router:
     """The routes of one upstream."""
 
@@ -113,12 +123,14 @@ class Router:
         candidates = self._matching(method, path)
         if ";" in path and candidates and candidates[-1][0].inferred:
             # Java's servers take /pay;jsessionid=1 for /pay, so it must not pass that route by.
-            # Other servers do not, so only a route that forbids a repeat is taken in this way.
+            # Other servers do not, so only a route that holds calls back is taken in this way,
+            # and it allows no repeat that the method does not.
             bare = self._matching(method, _AFTER_SEMICOLON.sub("", path))
+            may_repeat = inference.by_method(method).repeatable
             candidates[-1:-1] = [
-                (route, values)
+                (route if may_repeat else _never_repeated(route), values)
                 for route, values in bare
-                if not (route.inferred or route.effect.repeatable)
+                if not route.inferred and _holds_calls_back(route)
             ]
         return candidates
 
