@@ -22,12 +22,13 @@ MAX_SHOWN_BYTES = 256 * 1024
 def shown_request(upstream: Upstream, route: Route, scope: Scope, request: Request) -> bytes:
     """The whole request as JSON, less its secrets. Raises a Problem if it is too long to show."""
     shown: dict[str, Any]
+    path, _, query = request.target.partition("?")
     if scope.tool is None:
-        path, _, query = request.target.partition("?")
         shown = {"method": request.method, "path": _shown_path(route, path)}
         shown["query"], body = _shown_pairs(forms.read_pairs(query)), _shown_body(request)
     else:
-        shown, body = {"tool": scope.tool}, masked_value(scope["body"], sparingly_masked_text)
+        shown = {"tool": scope.tool, "query": _shown_server_query(query)}
+        body = masked_value(scope["body"], sparingly_masked_text)
     shown["body"] = None if body is None else _as_text(body)
     secret = {name.lower() for name in identity.credential_headers(upstream, request.headers)}
     secret -= set(map(str.lower, upstream.scope_headers))
@@ -55,6 +56,14 @@ def _shown_pairs(pairs: forms.Pairs) -> list[tuple[str, str]]:
     return [
         (name, MASK if names_a_secret(name) else sparingly_masked_text(text))
         for name, text in pairs
+    ]
+
+
+def _shown_server_query(query: str) -> list[tuple[str, str]]:
+    """It may pick a project. It holds no arguments, so a `key` or a `code` there is a secret."""
+    return [
+        (name, MASK if name.lower().endswith(("key", "code")) else text)
+        for name, text in _shown_pairs(forms.read_pairs(query))
     ]
 
 

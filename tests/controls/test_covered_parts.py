@@ -1,6 +1,6 @@
 """An approval covers what an upstream's own idea of its callers leaves out of the credential."""
 
-from tests.controls.people import decide
+from tests.controls.people import asked, decide
 from tests.mcp.wire import code, done, message
 
 CONFIG = """
@@ -27,3 +27,12 @@ async def test_it_covers_the_query_of_an_mcp_servers_url(gate, tool, uid):
     assert code(elsewhere) == "approval_pending"
     await drop("api_key=new&project=staging")
     assert len(tool.ledger) == 1
+
+
+async def test_the_approver_sees_that_query_but_no_secret_in_it(gate, uid):
+    secrets = ["api_key", "key", "subscription-key", "code"]
+    query = "&".join(["project=live", *(f"{name}=hunter2" for name in secrets)])
+    await gate.post(f"/?{query}", json=message("drop", {"table": uid}), headers={"X-User": "a"})
+    reply = await gate.admin.get(f"/api/approvals/{(await asked(gate, uid))['id']}")
+    assert reply.json["request"]["query"] == [["project", "live"], *([n, "***"] for n in secrets)]
+    assert b"hunter2" not in reply.body
