@@ -36,12 +36,13 @@ upstreams:
       # A Lambda function or a large upload may take this long.
       timeout: 15m
     routes:
-      # Sent again, a conditional write would be refused because of its own success.
+      # Sent again, a conditional write would be refused because of its own success. Some kinds
+      # of bucket are signed for under a longer name, such as `s3express` for a directory bucket.
       s3_conditional:
         <<: *s3
         match: PUT,POST,DELETE /{key*}
         when: >-
-          contains(header.authorization || query."X-Amz-Credential" || '', '/s3/aws4_request')
+          contains(header.authorization || query."X-Amz-Credential" || '', '/s3')
           && (header.if_match || header.if_none_match || header.x_amz_write_offset_bytes)
         effect: irreversible
 
@@ -58,7 +59,8 @@ upstreams:
         <<: *s3
         match: PUT,POST,DELETE /{key*}
         when: >-
-          contains(header.authorization || query."X-Amz-Credential" || '', '/s3/aws4_request')
+          ((header.authorization || query."X-Amz-Credential" || '')
+          | contains(@, '/s3/aws4_request') || contains(@, '/s3express/aws4_request'))
           && query.select == `null`
         effect: idempotent
 
@@ -99,6 +101,8 @@ upstreams:
           header.x_amz_target | starts_with(@, 'AmazonSQS.ReceiveMessage')
           || starts_with(@, 'AmazonSQS.DeleteMessage') || starts_with(@, 'AmazonSQS.ChangeMessageVisibility')
         effect: idempotent
+        # The long polls of two consumers are identical, and as twins they would take turns.
+        window: 0s
 
       ec2_launch:
         match: POST /

@@ -176,6 +176,35 @@ async def test_what_an_error_proves(mocked, tool, uid, target, headers, status, 
     assert (await call).state == state
 
 
+@pytest.mark.parametrize("service", ["s3", "s3express", "s3-outposts"])
+@pytest.mark.parametrize("condition", [{"x-amz-write-offset-bytes": "3"}, {"If-None-Match": "*"}])
+async def test_a_conditional_write_is_sent_once_to_any_kind_of_bucket(
+    mocked, tool, uid, service, condition
+):
+    signature = {"Authorization": S3["Authorization"].replace("/s3/", f"/{service}/")}
+    tool.drop()
+    await mocked.put(f"/{uid}", body=b"line", headers=signature | condition)
+    assert len(tool.ledger) == 1
+
+
+async def test_a_copy_that_fails_in_its_200_has_not_committed_in_a_directory_bucket(
+    mocked, tool, uid
+):
+    tool.serve("/", lambda call: call.answer(body=b"<Error><Code>InternalError</Code></Error>"))
+    headers = {"Authorization": S3["Authorization"].replace("/s3/", "/s3express/")}
+    copy = await mocked.put(f"/{uid}", headers=headers | {"x-amz-copy-source": "b/a"})
+    assert copy.state == "unknown"
+
+
+async def test_consumers_wait_at_one_queue_side_by_side(mocked, tool, uid):
+    sqs = Service("sqs", tool.url, mocked.url, attempts=1)
+    holds = [tool.hold() for _ in range(2)]
+    polls = asyncio.gather(*(sqs.receive_message(QueueUrl=uid, WaitTimeSeconds=20) for _ in holds))
+    for n, poll in enumerate([await hold for hold in holds]):
+        poll.answer(json={"Messages": [{"Body": str(n)}]})
+    assert {reply["Messages"][0]["Body"] for reply in await polls} == {"0", "1"}
+
+
 def test_the_same_object_in_two_buckets_is_two_writes():
     gate = planner("aws")
     one, other = (gate.terms("PUT /a", b"x", S3 | {"Host": f"{name}.s3.test"}) for name in "ab")
