@@ -17,9 +17,13 @@ upstreams:
         effect: idempotent
         summary: "Stage {body.files} in {body.repo_path}"
         resources: &repository "git:{full_path(body.repo_path, header.server_folder)}"
-        # A post-commit or post-checkout hook can fail a command that has made its change.
+        # A command can fail after it has made its change: in a post-commit hook, in a post-checkout
+        # hook, which git does not name, or on an ignored file among others that it has staged.
         outcome:
-          failed: response.body.isError && !contains(to_string(response.body.content), 'post-')
+          failed: >-
+            response.body.isError && !(to_string(response.body.content)
+            | contains(@, 'post-') || contains(@, 'Switched to') || contains(@, 'HEAD is now at')
+            || contains(@, 'paths are ignored'))
       reset:
         <<: *write
         tool: git_reset

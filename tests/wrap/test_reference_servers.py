@@ -174,6 +174,30 @@ async def test_a_write_goes_through_once_its_cause_is_cured(connect, files, git,
     assert len(listed(uid, "failed")) == 3 and listed(uid) == []
 
 
+async def test_a_git_error_that_follows_the_change_is_no_failure(
+    start, files, git, data_dir, listed, uid
+):
+    git("-c", "user.name=a", "-c", "user.email=a@a.test", "commit", "--allow-empty", "-m", "First")
+    git("branch", "other")
+    (files / ".git/hooks/post-checkout").write_text("#!/bin/sh\nexit 1\n")
+    (files / ".git/hooks/post-checkout").chmod(0o700)
+    (files / ".gitignore").write_text("ignored\n")
+    (files / "ignored").touch()
+    client = await start(wrapped(reference_server("git"), data_dir, "--name", uid))
+    await client.initialize()
+
+    for tool, arguments in [
+        ("git_checkout", {"branch_name": "other"}),
+        ("git_checkout", {"branch_name": git("rev-parse", "HEAD")[0]}),
+        ("git_add", {"files": [".gitignore", "ignored"]}),
+    ]:
+        call = client.begin(tool, repo_path=str(files), **arguments)
+        assert "Cmd('git') failed" in text_of(await client.result(call))
+
+    assert len(git("reflog")) == 3 and git("ls-files") == [".gitignore"]
+    assert listed(uid, "failed") == [] and listed(uid) == []
+
+
 @each_sdk
 async def test_a_client_is_killed_in_mid_commit(connect, files, git, tmp_path, sdk):
     hook, runs, release = files / ".git/hooks/pre-commit", tmp_path / "runs", tmp_path / "release"
