@@ -116,7 +116,7 @@ class Prober:
             scope = sealed.scope.extended(probe=reply_values(reply))
             state = verdict(reconcile, scope)
             if state is State.FAILED:
-                _check_absence(reply, effect, reconcile, own)
+                _check_absence(reply, scope, effect, reconcile, own)
         except (NoVerdict, Problem, NotSent, NoAnswer) as failure:
             line |= {"outcome": State.UNKNOWN, "reason": str(failure)}
             wait_s = wait_asked_s(failure)
@@ -142,6 +142,8 @@ class Prober:
             line["outcome"] = state if resolved == "resolved" else State.UNKNOWN
             if resolved == "live":
                 line["reason"] = "it is absent, but may yet appear"
+            elif resolved == "conflict":
+                line["reason"] = "it is absent, but an earlier attempt had other words"
             elif resolved != "resolved":
                 line["reason"] = "the effect changed while the probe ran"
         log_soon({"time": now(), "event": "probe", **line})
@@ -177,13 +179,32 @@ async def _ask(tool: Tool, request: Request, timeout_s: float) -> Reply:
     return reply
 
 
-def _check_absence(reply: Reply, effect: Effect, reconcile: Reconcile, own: Tool) -> None:
+def _check_absence(
+    reply: Reply, scope: Scope, effect: Effect, reconcile: Reconcile, own: Tool
+) -> None:
     """Raises NoVerdict if the probe could have missed an effect that did happen."""
     if gateways.served_from_cache(reply.headers):
         raise NoVerdict("it is absent from a cached reply, which may be older than the effect")
+    terms, chains = effect.terms, reconcile.chains
     key_header = (own.upstream.key_header or "").lower().replace("-", "_")
-    if effect.renewed_key and ("header", key_header) in reconcile.chains:
-        raise NoVerdict("it is absent under the caller's key, but the tool has had another since")
+    names = [name for name in (key_header, "idempotency_key") if ("header", name) in chains]
+    if names and terms.tool_key not in (scope["header"].get(name) for name in names):
+        raise NoVerdict("it is absent under the caller's key, but the tool got another")
+    if ("effect", "key") in chains and _is_unknown_under_old_key(effect):
+        raise NoVerdict("it is absent under its new key, but may have happened under the old one")
+    # Under `keyed`, the tool answers every attempt about the same work.
+    earlier = effect.attempts[:-1] if terms.resend != "keyed" else []
+    in_doubt = any(each.state is State.UNKNOWN and not each.paused for each in earlier)
+    if in_doubt and "response" in reconcile.roots:
+        raise NoVerdict("its latest attempt is absent, but an earlier one may have happened")
+
+
+def _is_unknown_under_old_key(effect: Effect) -> bool:
+    """A renewed key ends in the number of attempts that came before it."""
+    if not effect.renewed_key or effect.terms.key_from_template:
+        return False
+    since = effect.attempt_count - int(effect.renewed_key.rpartition("-")[2])
+    return any(each.state is State.UNKNOWN for each in effect.attempts[: -since or None])
 
 
 def _result(

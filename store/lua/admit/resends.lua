@@ -3,6 +3,7 @@
 
 local Conversations = require('conversations')
 local Instructions = require('admit/instructions')
+local Same = require('admit/sameness')
 local Terms = require('terms')
 local Twins = require('twins')
 local Wakeups = require('wakeups')
@@ -85,6 +86,8 @@ function Resends.prepare(call, effect)
   local repeats_own_key = old.identity and old.identity == new.identity
     and not old.key_from_template
   if effect:last_attempt().is_tools_error and not repeats_own_key then effect:renew_key() end
+  -- Its probe will ask in the repeat's words, and so may miss what the earlier ones did.
+  if old.probed and not Same.arguments(effect, new) then Terms.set(old, 'probe_can_fail', false) end
   Twins.index(effect, effect.indexed, nil)
   for _, name in ipairs(FROM_THE_REPEAT) do Terms.copy(old, new, name) end
   effect.twinned = new.twin and (effect.twinned or serial())

@@ -36,6 +36,8 @@ end
 local function probe_objection()
   if effect.state ~= 'unknown' or not effect:is_latest(probe.sequence) then return 'stale' end
   if state == 'committed' then return nil end
+  -- `Resends.prepare` has ruled it out. The first release's effects have nil, and may be absent.
+  if effect.terms.probe_can_fail == false then return 'conflict' end
   if effect:is_live() or not probe.began_quiet then return 'live' end
   -- A search lags behind the write, which may have landed at the last moment that it could.
   local lag_ms = probe.absent_after_ms or 0
