@@ -13,6 +13,7 @@ upstreams:
     routes:
       charge: {match: POST /charges, effect: irreversible, window: 10m}
       slow: {match: POST /slow, effect: irreversible, timeout: 200ms, window: 10m}
+      patient: {match: POST /patient, effect: irreversible, timeout: 2s, window: 10m}
       impatient: {match: POST /impatient, effect: irreversible, wait: 200ms, window: 10m}
       step: {match: POST /steps, effect: irreversible, twins: duplicates, window: 10m}
       recent: {match: POST /recent, effect: irreversible, twins: duplicates}
@@ -222,6 +223,20 @@ async def test_a_twin_with_a_new_key_is_refused_while_the_first_is_unknown(gate,
     twin = await gate.post("/charges", json={"order": uid}, key=f"{uid}-2")
     assert (twin.code, twin.json["effect_id"]) == ("completion_unknown", first.id)
     assert len(tool.ledger) == 1
+
+
+async def test_a_twin_with_a_new_key_is_refused_while_a_retry_awaits_the_unknown(gate, tool, uid):
+    first = gate.post("/patient", json={"order": uid}, key=f"{uid}-1")
+    straggler = await tool.hold()
+    assert (await first).code == "completion_unknown"
+    retry = gate.post("/patient", json={"order": uid}, key=f"{uid}-1")
+    await gate.until_metric("waiting", 1)
+
+    twin = await gate.post("/patient", json={"order": uid}, key=f"{uid}-2")
+
+    assert (len(tool.ledger), twin.code) == (1, "completion_unknown")
+    straggler.answer()
+    await retry
 
 
 async def test_already_done_answers_an_abandoned_effect_so_the_next_call_is_new(gate, tool, uid):

@@ -17,7 +17,8 @@ end
 
 -- A call with a key of its own is never given a twin's reply.
 local function judge_keyed(call, effect, twin)
-  if not twin or twin.state == 'failed' or twin.undoing then return nil end
+  if not twin or twin.state == 'failed' then twin = TwinSearch.find_adopted(call, effect.terms) end
+  if not twin or twin.undoing then return nil end
   give_way(call, effect, twin)
   if twin.state == 'committed' then
     -- If this refusal is lost on its way, a retry under the same key must get it again.

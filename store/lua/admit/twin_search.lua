@@ -89,6 +89,16 @@ function TwinSearch.find_served(call, effect)
   end
 end
 
+-- An unknown twin that a retry has adopted. It is not listed as abandoned while that retry waits.
+function TwinSearch.find_adopted(call, terms)
+  if redis_call('EXISTS', key('unknown', terms.upstream)) == 0 then return nil end
+  for _, id in ipairs(list(call, 'served', terms, '+inf', '-inf')) do
+    local twin = Records.load(id)
+    local attempt = twin and twin.state == 'unknown' and twin:find_attempt('state', 'unknown')
+    if attempt and attempt.token ~= twin.caller then return twin end
+  end
+end
+
 -- Nothing tells whether the caller of a lost effect got its answer, so a twin counts as its retry.
 function TwinSearch.replace_lost(terms)
   for _, digest in ipairs(digests_of(terms)) do
