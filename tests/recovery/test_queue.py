@@ -263,6 +263,20 @@ async def test_too_many_unsettled_effects_stop_new_writes_only(gate, tool, opera
     assert (await gate.post("/small/charges", key=f"{uid}2")).status == 200
 
 
+async def test_too_many_unsettled_effects_do_not_hide_a_keyless_retrys_own(sidecars, tool, uid):
+    route = {"match": "POST /charges", "effect": "irreversible"}
+    shop = {"limits": {"unsettled": 1}, "routes": {"charge": route}}
+    gate = await sidecars.start({"upstreams": {"shop": shop}})
+    tool.drop()
+    lost = await gate.post("/charges", json=uid)
+
+    retry = await gate.post("/charges", json=uid)
+
+    assert (retry.code, retry.id) == ("completion_unknown", lost.id)
+    assert (await gate.post("/charges", json="another")).code == "overloaded"
+    assert len(tool.ledger) == 1
+
+
 async def test_a_stored_request_that_an_operator_calls_failed_stays_unsent(
     gate, tool, operator, uid
 ):

@@ -54,7 +54,11 @@ end
 local function backlog_has_room(call)
   if not call.room or resends_unknown(call) then return nil end
   local backlog = tonumber(redis_call('HGET', shard .. 'unsettled', call.terms.upstream)) or 0
-  if backlog >= call.room then return Instructions.refuse(call, 'overloaded', 'unsettled') end
+  if backlog < call.room then return nil end
+  -- The twin of an effect that may have happened is no new write, and must hear of that effect.
+  local twin = not call.earlier and TwinSearch.find(call, call.terms)
+  if twin and twin.state ~= 'failed' then return nil end
+  return Instructions.refuse(call, 'overloaded', 'unsettled')
 end
 
 local function is_not_shed(call)
