@@ -42,7 +42,7 @@ def run(listener: socket.socket, folder: Path) -> None:
     listener.setblocking(False)
     try:
         with Embedded(folder) as embedded:
-            uvloop.run(_serve(listener, embedded, ensure_token(folder)))
+            uvloop.run(_serve(listener, embedded, folder))
     except (StoreRefused, OSError) as error:
         log("error", message=str(error))
         _refuse_all(listener, " ".join(str(error).split()))
@@ -57,7 +57,8 @@ def _refuse_all(listener: socket.socket, reason: str) -> None:
                 connection.sendall(encode(Refusal(reason)))
 
 
-async def _serve(listener: socket.socket, embedded: Embedded, token: str) -> None:
+async def _serve(listener: socket.socket, embedded: Embedded, folder: Path) -> None:
+    token = ensure_token(folder)
     # This sidecar takes no calls. It serves the console, and sweeps while no other is running.
     sidecar = Sidecar(Config(upstreams={}), embedded.url, [embedded.secret])
     watch = Loops().supervise("embedded_store", lambda: keep_running(embedded))
@@ -71,15 +72,15 @@ async def _serve(listener: socket.socket, embedded: Embedded, token: str) -> Non
             url = sockets.url(admin)
             log("listening", admin=url, pid=os.getpid())
             greeting = Greeting(PROTOCOL, os.getpid(), embedded.url, embedded.secret, url, token)
-            await _Daemon(greeting, sidecar).serve(listener)
+            await _Daemon(greeting, sidecar, folder).serve(listener)
     finally:
         await sidecar.close()
         await upkeep.cancel(grace_s=0)
 
 
 class _Daemon:
-    def __init__(self, greeting: Greeting, console: Sidecar) -> None:
-        self._greeting, self._console = greeting, console
+    def __init__(self, greeting: Greeting, console: Sidecar, folder: Path) -> None:
+        self._greeting, self._console, self._folder = greeting, console, folder
         self._commands = Tasks()
         self._connections: set[socket.socket] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -131,7 +132,7 @@ class _Daemon:
         try:
             request = msgspec.json.decode(await wrap.reader.readuntil(), type=WrapRequest)
             wrapped = await asyncio.to_thread(
-                Wrapped, request, self._greeting, self._console.add_tool
+                Wrapped, request, self._greeting, self._folder, self._console.add_tool
             )
         except ConfigError as error:
             await wrap.send(encode(Refusal("; ".join(error.faults))))

@@ -9,13 +9,17 @@ from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from policy import wrapping
 from policy.config import Config, ConfigError
 from policy.config.built_in import contract_for_server
+from policy.config.values import Label
 from policy.mcp.messages import SESSION_HEADER
 from policy.messages import Headers
 from policy.problems import Code, Problem
 from proxy.daemon.messages import Greeting, StderrLine, Streams, WrapRequest, encode
+from proxy.daemon.names import own_name, renamed
 from proxy.process.stopping import stop_group
 from proxy.protocols.stdio.caller import StdioEndpoint
 from proxy.protocols.stdio.lines import Lines
@@ -25,13 +29,20 @@ from proxy.sidecar import Sidecar
 from proxy.tools import Tool
 from store.connection import StoreRefused
 
+_NAME: TypeAdapter[str] = TypeAdapter(Label)
+
 
 class Wrapped:
     def __init__(
-        self, request: WrapRequest, greeting: Greeting, on_open: Callable[[Tool], None]
+        self,
+        request: WrapRequest,
+        greeting: Greeting,
+        data_dir: Path,
+        on_open: Callable[[Tool], None],
     ) -> None:
         """Raises ConfigError. `on_open` gets the server's tool, once its contract is known."""
         self._request, self._greeting, self._on_open = request, greeting, on_open
+        self._data_dir = data_dir
         self.name, self._config = self._configure(request.use)
         self._sidecar: Sidecar | None = None
 
@@ -88,7 +99,7 @@ class Wrapped:
 
     def _configure(self, use: str | None) -> tuple[str, Config]:
         request = self._request
-        return wrapping.configure(
+        stated, config = wrapping.configure(
             request.command,
             name=request.name,
             use=use,
@@ -96,6 +107,19 @@ class Wrapped:
             filename=request.config_name or "",
             environ=request.environ,
         )
+        # Servers that work on different data may share a file, and only `--name` parts them.
+        names = {name: name for name in config.upstreams} | {
+            stated: _checked(request.name or stated)
+        }
+        if config.store.url is None:
+            try:
+                names = {
+                    name: own_name(names[name], each.url, self._data_dir)
+                    for name, each in config.upstreams.items()
+                }
+            except OSError as error:
+                raise ConfigError(f"cannot use {self._data_dir}: {error.strerror}") from None
+        return names[stated], renamed(config, names)
 
     def _headers(self) -> Headers:
         request = self._request
@@ -127,6 +151,15 @@ class Wrapped:
         endpoint = self._sidecar.stdio_endpoint(self.name)
         self._on_open(endpoint.server.tool)
         return endpoint
+
+
+def _checked(name: str) -> str:
+    try:
+        return _NAME.validate_python(name)
+    except ValidationError as error:
+        raise ConfigError(
+            f"--name: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
+        ) from None
 
 
 async def _first_of(*tasks: asyncio.Task[None]) -> None:

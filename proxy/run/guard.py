@@ -54,7 +54,7 @@ def guard(options: Options, config: Config, front: socket.socket) -> None:
             # The console and the other commands know only the default namespace.
             admin = config.admin.model_copy(update={"url": config.admin.url or greeting.admin_url})
             config = config.model_copy(update={"store": StoreSettings(), "admin": admin})
-            config = upstreams.with_own_names(config, options.folder, network.is_within_a_run)
+            config = upstreams.with_own_names(config, options.folder, network.is_guarded_outside)
         _log_to(options.folder)
         stack.callback(finish_log)
         run = _Run(options, command, config, network)
@@ -127,7 +127,8 @@ class _Run:
         folder.chmod(0o755)  # It holds no secret, and the command may change its user.
         url = f"http://{USER}:{password}@127.0.0.1:{sock.getsockname()[1]}"
         schemes = {site: host.scheme for site, host in port.hosts.items()}
-        return port, self._network.environment(url, schemes, certificates.root, folder)
+        environ = self._network.environment(url, schemes, certificates.root, folder)
+        return port, environ | self._network.for_inner_runs(config.upstreams)
 
     def _start_command(self, environ: dict[str, str]) -> bool:
         try:

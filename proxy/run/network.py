@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import ssl
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -29,6 +29,7 @@ _TRUST_VARIABLES = {
     "NODE_EXTRA_CA_CERTS": (),
 }
 _USE_CERTIFI = ("REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE")
+_GUARDED = "EFFECTGATE_GUARDED"  # the upstreams of the runs that a process is within
 
 
 class UserNetwork:
@@ -37,9 +38,13 @@ class UserNetwork:
         self._exempt = re.findall(r"[^\s,]+", self._setting("no_proxy"))
         self._proxies = {scheme: self._proxy_for(scheme) for scheme in ("http", "https")}
 
-    @property
-    def is_within_a_run(self) -> bool:
-        return self._setting("https_proxy").startswith(f"http://{USER}:")
+    def is_guarded_outside(self, upstream: str) -> bool:
+        """Whether this run is within one that has this name, or that has left no list of them."""
+        is_within_a_run = self._setting("https_proxy").startswith(f"http://{USER}:")
+        return is_within_a_run and upstream in self._environ.get(_GUARDED, upstream).split()
+
+    def for_inner_runs(self, upstreams: Iterable[str]) -> dict[str, str]:
+        return {_GUARDED: " ".join([*self._environ.get(_GUARDED, "").split(), *upstreams])}
 
     def egress(self) -> Egress:
         """Every host is allowed, by the way that the command would have taken."""

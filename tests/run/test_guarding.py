@@ -235,3 +235,12 @@ async def test_a_run_within_a_run_does_not_wait_for_itself(run, runs, api, uid):
     command = python(POST + "print(post(*sys.argv[1:]), post(*sys.argv[1:]))", api.url, uid)
     assert (await runs.run(api.url, command, run.environ)).output == "200 200\n"
     assert len(api.ledger) == 1
+
+
+@extended
+async def test_a_retry_is_recognised_within_a_run_that_guards_other_tools(run, runs, tool, uid):
+    command = python(POST + "print(post(*sys.argv[1:]))", tool.url, uid)
+    tool.drop()
+    first, retry = [await runs.run(tool.url, command, env) for env in (None, run.environ)]
+    assert len(tool.ledger) == 1
+    assert first.output == retry.output
