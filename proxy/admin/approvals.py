@@ -9,7 +9,7 @@ from policy.timestamps import rfc3339
 from policy.views import present
 from proxy.admin.decision_requests import DecisionRequest
 from proxy.admin.query import read_paging, read_query
-from proxy.admin.replies import Refusal, json_response, read_json
+from proxy.admin.replies import Refusal, json_response, may_be_recorded, read_json
 from proxy.calls.approvals import decide
 from store.approvals import Answered, ApprovalDecision, ApprovalRequest, Approvals
 from store.store import Store
@@ -38,7 +38,8 @@ def routes(store: Store) -> list[web.RouteDef]:
     async def answer(state: Answered, request: web.Request) -> web.Response:
         signed = await read_json(request, DecisionRequest)
         decision = ApprovalDecision(_id_in(request), state, signed.note, signed.by)
-        result, approval = await decide(store.ledger, decision)
+        with may_be_recorded():
+            result, approval = await decide(store.ledger, decision)
         if approval is None:
             raise _missing()
         if result == "too_late":

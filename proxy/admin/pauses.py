@@ -16,7 +16,7 @@ from policy.timestamps import rfc3339
 from policy.views import present
 from proxy.admin.decision_requests import MAX_NOTE_CHARACTERS
 from proxy.admin.decision_requests import DecisionRequest as Signed
-from proxy.admin.replies import Refusal, invalid, json_response, read_json
+from proxy.admin.replies import Refusal, invalid, json_response, may_be_recorded, read_json
 from proxy.calls.audit import log_decision
 from proxy.tools import Tools
 from store.pauses import Pause, Pauses, new_pause_id
@@ -63,7 +63,8 @@ def routes(store: Store, tools: Tools, has_tenants: bool) -> list[web.RouteDef]:
             digest_key = store.fleet.digest_key
             new.caller, new.caller_if_named = _callers(wanted.caller, upstreams, digest_key)
         new.reason, new.by = wanted.note or None, wanted.by
-        standing = await pauses.add(new)
+        with may_be_recorded(has_many_steps=True):
+            standing = await pauses.add(new)
         if standing is None:
             raise Refusal(409, "too_many_pauses", "There are 1,000 pauses: resume some first.")
         if standing.id == new.id:
@@ -76,7 +77,8 @@ def routes(store: Store, tools: Tools, has_tenants: bool) -> list[web.RouteDef]:
         found = [pause for pause in await pauses.all() if pause.id == wanted_id.strip().lower()]
         if not found:
             raise Refusal(404, "not_found", "No pause has this id. It may have been resumed.")
-        await pauses.remove(found[0])
+        with may_be_recorded(has_many_steps=True):
+            await pauses.remove(found[0])
         view = _view(found[0])
         log_decision("resumed", **view | {"by": signed.by, "note": signed.note})
         return json_response(view)

@@ -1,6 +1,7 @@
 """The admin API's JSON, in and out. Every error is an RFC 9457 problem document."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -49,6 +50,19 @@ def invalid(detail: str) -> Refusal:
 def store_down() -> Refusal:
     detail = "The store did not answer, and nothing was changed. The request is safe to repeat."
     return Refusal(503, "store_unavailable", detail, {"Retry-After": "1"})
+
+
+@contextmanager
+def may_be_recorded(*, has_many_steps: bool = False) -> Iterator[None]:
+    """For a change that is safe to repeat. A step that reached the store may run unanswered."""
+    try:
+        yield
+    except StoreUnavailable as outage:
+        if not (outage.unsure or has_many_steps):
+            raise
+        detail = "The store did not answer, so this may have been recorded. It is safe to repeat."
+        headers, members = store_down().headers, {"result": "unknown"}
+        raise Refusal(503, "store_unavailable", detail, headers, members) from None
 
 
 def json_response(
