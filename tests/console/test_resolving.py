@@ -19,6 +19,7 @@ upstreams:
         settle: 0
       email: {match: POST /emails, effect: irreversible, requires: "paid:{body}", outbox: true}
       refund: {match: POST /refunds, effect: irreversible, key: "{body}", settle: 1h}
+      slow: {match: POST /slow, effect: irreversible, key: "{body}", timeout: 100ms}
 """
 
 
@@ -199,3 +200,21 @@ async def test_a_request_that_was_not_delivered_is_done_by_hand(gate, tool, page
     await button(page, "Resolve as committed").click()
     await expect(page.get_by_role("status")).to_have_text("Resolved as committed.")
     assert await last_event(gate, email.id) == ("committed", "operator", None)
+
+
+async def test_a_choice_about_an_unknown_effect_does_not_overrule_its_late_reply(
+    gate, tool, page, visit, uid
+):
+    held = tool.hold()
+    slow = (await gate.post("/slow", json=uid)).id
+    await visit(gate, f"queue?id={slow}")
+    await page.get_by_label("It did not happen").check()
+    await gate.admin.post(f"/api/effects/{slow}/resolve", json={"state": "failed", "force": True})
+    (await held).answer()
+    await expect(page.locator(".pane")).to_contain_text("The tool answered late")
+
+    await page.locator(".pane form").evaluate("(form) => form.requestSubmit()")
+    await expect(button(page, "Sending")).to_have_count(0)
+    await gate.post("/slow", json=uid)
+    assert tool.paths == ["/slow"]
+    await gate.admin.post(f"/api/effects/{slow}/acknowledge")

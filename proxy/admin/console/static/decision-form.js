@@ -28,16 +28,17 @@ export function discardDraft(subject, { keepNote = false } = {}) {
  * `decide({choice, note, by, body, force})` gives the API's problem if it is refused.
  * With no choices there is nothing left to decide, and the form only keeps the note.
  * `sequence` is that of the attempt that is showing, and `isLive` whether the tool may be at work.
+ * `attention` is why the subject is in the queue, since two reasons may offer the same choices.
  */
 export function decisionForm(subject, choices, decide, options = {}) {
-  const { cancel, withBody, sequence, isLive, noteIsFor = "the history" } = options;
+  const { cancel, withBody, sequence, isLive, attention, noteIsFor = "the history" } = options;
   if (!drafts.has(subject)) discardDraft(subject);
   const draft = drafts.get(subject);
   const isSentAgain = (draft.sequence ?? sequence) !== sequence;
   draft.sequence = sequence;
   draft.wasSentAgain ||= isSentAgain;
   // A choice, or consent to force it, holds only for the question that it answered.
-  const question = choices.map(({ label }) => label).join();
+  const question = [attention, ...choices.map(({ label }) => label)].join();
   if (draft.question !== question || isSentAgain)
     Object.assign(draft, { question, label: null, force: false, refusal: null });
   if (draft.refusal?.code === "still_live" && !isLive && !draft.refusal.record_lost)

@@ -209,6 +209,7 @@ function decision(effect) {
       withBody: effect.state === "unknown",
       sequence: effect.latest_sequence,
       isLive: effect.live,
+      attention: effect.attention,
     }),
   );
 }
