@@ -106,6 +106,14 @@ class AdminClient:
         except Refused as refusal:
             fail(refusal)
 
+    def find(self, *segments: str) -> Any:
+        """As `get`, but None for what does not exist."""
+        try:
+            with self._reaching():
+                return self._request(segments, "", None)
+        except Refused as refusal:
+            return None if refusal.document["code"] == "not_found" else fail(refusal)
+
     def post(self, *segments: str, body: bytes) -> Any:
         """Raises Refused or AdminSilent, so that the command can go on with its other arguments."""
         from http.client import HTTPException
@@ -159,6 +167,8 @@ class AdminClient:
         url = f"{self.url}/api/{path}{query}"
         status, document = _exchange(url, body, self._authorization, method)
         self._refuse_token(status)
+        if status >= 500 and not (isinstance(document, dict) and "code" in document):
+            raise ConnectionError(f"a proxy in front of it answered {status}")
         if status != 200:
             raise Refused(document)
         return document
@@ -179,12 +189,11 @@ class AdminClient:
 
 
 def _attach_to_daemon(data_dir: Path) -> "Attachment | None":
-    from proxy.admin.token import TOKEN_FILE
     from proxy.daemon.client import attach
     from proxy.daemon.folder import has_had_daemon, state_folder
     from proxy.process.startup import CannotServe
 
-    if data_dir == DEFAULT_DATA_DIR and not os.path.lexists(data_dir / TOKEN_FILE):
+    if data_dir == DEFAULT_DATA_DIR and not os.path.lexists(data_dir):
         data_dir = state_folder()
     try:
         return attach(data_dir) if has_had_daemon(data_dir) else None

@@ -88,6 +88,10 @@ def resolve(
         # An effect that is sent again or settles while the person thinks is left as it is.
         seen = {item["id"]: item["latest_sequence"] for item in items}
         ids, decision = list(seen), decision | {"only_unknown": True}
+    elif state == "failed" and not seen:
+        # A request that is repeated or held up must not fall on an attempt that is made meanwhile.
+        found = {id_: client.find("effects", id_) for id_ in ids}
+        seen = {id_: effect["latest_sequence"] for id_, effect in found.items() if effect}
     if reply is not None:
         decision |= {"body": reply, "sequence": seen.get(ids[0])}
         return _decide(ids, _each(client, "resolve", decision), as_json)

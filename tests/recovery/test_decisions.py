@@ -1,14 +1,19 @@
 """The API and the command say what became of a decision, and keep what is owed in the queue."""
 
+import asyncio
 import json
+from threading import Event
 
 import pytest
 
+from proxy.cli import decisions
 from tests.groups import kit
 from tests.groups.kit import call, queue, until_compensation
 from tests.recovery.operating import Operator
 from tests.support.link import Link
 from tests.support.step_link import StepLink
+from tests.support.tool import Tool
+from tests.support.waiting import until
 
 CHAIN = call("a", "POST /reserve/a"), call("b", "POST /reserve/b", "a")
 BESIDE, CHARGE = call("c", "POST /reserve/c"), call("charge", "POST /charge")
@@ -144,3 +149,39 @@ async def test_only_a_follow_up_is_sent_again_by_an_operator(gate, tool, operato
     lost = await operator.lose(uid, "/charge")
     assert (await gate.admin.post(f"/api/effects/{lost}/retry")).code == "not_in_question"
     assert (await gate.effect(lost))["state"] == "unknown"
+
+
+@pytest.mark.extended
+async def test_a_command_that_asks_again_does_not_fail_a_later_attempt(
+    gate, link, tool, operator, uid, monkeypatch
+):
+    is_pausing, may_go_on = Event(), Event()
+    monkeypatch.setattr(decisions, "sleep", lambda _: (is_pausing.set(), may_go_on.wait(30)))
+    lost = await operator.lose(uid, "/charge")
+    link.fail("resolve", "before")
+    command = asyncio.create_task(operator.command("resolve", lost, "failed"))
+    await until(is_pausing.is_set)
+    await operator.resolve(lost, "failed")
+    assert await operator.lose(uid, "/charge") == lost  # This time the tool did it.
+    may_go_on.set()
+    done = await command
+    await gate.post("/charge", json=uid, key=uid)
+    assert len(tool.ledger) == 2
+    assert done.exit_code == 1 and "not this effect's latest" in done.stderr
+
+
+@pytest.mark.extended
+async def test_a_gateways_error_is_no_refusal(gate, operator, uid):
+    async def pass_on(arrival):
+        if arrival.method == "GET" and "Authorization" not in arrival.headers:
+            return arrival.answer(401, json={"code": "unauthorized"})
+        answer = await gate.admin.post(arrival.target, body=arrival.body)
+        if len(gateway.arrivals(arrival.path)) == 1:
+            return arrival.answer(504, json={"detail": "The upstream timed out."})
+        return arrival.answer(json=answer.json)
+
+    lost = await operator.lose(uid, "/charge")
+    async with Tool() as gateway:
+        gateway.serve("", pass_on)
+        done = await operator.command("resolve", lost, "committed", "--admin", gateway.url)
+    assert (done.exit_code, done.stdout.split()[-2:]) == (0, ["resolved", "committed"])

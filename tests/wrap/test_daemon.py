@@ -162,3 +162,12 @@ def test_a_folder_where_another_user_could_put_a_socket_is_refused(
     with pytest.raises(CannotServe, match="another user can write"):
         attach(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_daemon_is_not_taken_for_a_serve_whose_token_is_in_its_file(tmp_path):
+    (tmp_path / ".effectgate/store").mkdir(parents=True)
+    (tmp_path / "effectgate").mkdir(mode=0o700)
+    (tmp_path / "effectgate/daemon.lock").touch()
+    options = {"env": ENV | {"XDG_STATE_HOME": str(tmp_path)}, "cwd": tmp_path, "text": True}
+    done = subprocess.run([*EFFECTGATE, "pause"], capture_output=True, **options)
+    assert done.returncode == 1 and "no admin token in .effectgate" in done.stderr
