@@ -78,6 +78,27 @@ async def test_the_second_to_decide_is_told(gate, page, visit, uid):
     assert (await call).code == "approval_denied"
 
 
+async def test_a_repeated_approval_is_not_called_unrecorded(gate, tool, page, visit, uid):
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    call = gate.post("/refunds", json={"customer": uid})
+    await visit(gate, f"approvals?id={(await asked(gate, uid))['id']}")
+    await page.get_by_label("Your name").fill("Ann")
+    await page.get_by_role("radio", name="Approve").check()
+    await page.get_by_role("button", name="Live").click()
+    await page.route("**/approve", lose_the_answer, times=1)
+    await page.get_by_role("button", name="Approve").click()
+    await expect(page.locator(".refusal")).to_contain_text("did not answer")
+    assert ((await call).status, tool.paths) == (200, ["/refunds"])
+
+    await page.get_by_role("button", name="Approve").click()
+    told = page.get_by_role("alert").filter(has_text="already approved by Ann")
+    await expect(told).to_be_visible()
+    assert "not recorded" not in await told.inner_text()
+
+
 async def test_a_budget_shows_what_is_left(gate, page, visit):
     await page.set_viewport_size({"width": 360, "height": 800})
     await gate.post("/credits", json={"amount": 99.9, "customer": MARKUP})

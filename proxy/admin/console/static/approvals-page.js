@@ -118,7 +118,8 @@ async function decide(approval, { choice, note, by }) {
   const body = JSON.stringify({ note, by });
   const answer = await post(`${path(approval.id)}/${choice.action}`, body).catch((error) => error);
   if (answer.code === "already_decided" || answer.code === "not_found") {
-    const content = () => [h("strong", "Your decision was not recorded. "), answer.message];
+    // The decision that stands may be this operator's own, whose answer was lost.
+    const content = () => [h("strong", "This request is no longer waiting. "), answer.message];
     showMessage(approval.id, { tone: "unknown", content });
   } else if (answer instanceof Error) {
     return { detail: `${answer.message} If your decision was recorded, this page will show it.` };
