@@ -31,7 +31,20 @@ _PLAIN_FLAGS = re.compile(
 )
 _SAYS_NOTHING = frozenset(("index", "main", "__main__", "server", "cli", "dist", "build", "src"))
 # These say whose data a server works on, as a secret does.
-_NAMES_DATA = re.compile(r"(^|_)(KEY|PAT|URL|URI|HOST|DB|DATABASE|(FILE|DB)_PATH)$|^PG", re.I)
+_NAMES_DATA = re.compile(
+    r"(^|_)(KEY|PAT|URL|URI|HOST|ENDPOINT|DOMAIN|DB|DATABASE|SCHEMA|BUCKET|PROFILE|REGION|ACCOUNT"
+    r"|PROJECT|TENANT|SUBSCRIPTION|ORG|ORGANIZATION|WORKSPACE|TEAM|CLUSTER|CONTEXT|NAMESPACE"
+    r"|ENV|ENVIRONMENT|STAGE)(_ID|_NAME)?$|_(USER|USERNAME|EMAIL|CLIENT_ID)$"
+    r"|(^|_)(FILE|DB|VAULT)_PATH$|_CONFIG_(FILE|PATH|NAME)$|(DB|SQL|POSTGRES|REDIS)_PORT$"
+    r"|^(PG|KUBECONFIG$|VAULT_ADDR$)",
+    re.I,
+)
+# These come from a shell, a terminal or an editor. A client that starts again may have new ones,
+# and must still be known by its retry.
+_NAMES_SURROUNDINGS = re.compile(
+    r"SESSION|^(PWD|(VIRTUAL|CONDA_DEFAULT|BASH)_ENV)$"
+    r"|^(ITERM2?|KONSOLE|WT|VSCODE|GEMINI_CLI_IDE|npm_(package|lifecycle))_"
+)
 
 
 def default_name(command: Sequence[str]) -> str:
@@ -52,8 +65,7 @@ def default_name(command: Sequence[str]) -> str:
 def server_identity(command: Sequence[str], folder: str, environ: Mapping[str, str]) -> str:
     """Servers with the same identity work on the same data, so one's reply holds for another."""
     names = (name for name in environ if names_a_secret(name) or _NAMES_DATA.search(name))
-    # A client that starts again has a new session, and must still be known by its retry.
-    variables = [f"{name}={environ[name]}" for name in sorted(names) if "SESSION" not in name]
+    variables = [f"{n}={environ[n]}" for n in sorted(names) if not _NAMES_SURROUNDINGS.search(n)]
     return digest("stdio server", str(len(command)), *command, folder, *variables)
 
 

@@ -49,6 +49,23 @@ def test_identity_follows_what_says_whose_data_it_is():
     assert len({identity(), *others}) == 6
 
 
+@pytest.mark.parametrize(
+    "name, counts",
+    [
+        *((name, True) for name in ("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")),
+        *((name, True) for name in ("KUBECONFIG", "DOCKER_CONTEXT", "GOOGLE_CLOUD_PROJECT")),
+        *((name, True) for name in ("AZURE_SUBSCRIPTION_ID", "PAYPAL_ENVIRONMENT", "DB_NAME")),
+        *((name, True) for name in ("MYSQL_PORT", "MYSQL_PWD", "SMTP_USER", "AWS_CONFIG_FILE")),
+        *((name, False) for name in ("PWD", "USER", "VIRTUAL_ENV", "CLAUDE_CODE_SSE_PORT")),
+        *((name, False) for name in ("ITERM_PROFILE", "WT_PROFILE_ID", "STARSHIP_SESSION_KEY")),
+        *((name, False) for name in ("VSCODE_GIT_IPC_AUTH_TOKEN", "CLAUDE_PROJECT_DIR")),
+    ],
+)
+def test_a_variable_counts_if_it_picks_the_data_and_not_the_terminal(name, counts):
+    one, other = (server_identity(["a"], "/a", {name: value}) for value in "12")
+    assert (one != other) == counts
+
+
 def test_a_file_gives_the_named_upstream_and_those_that_have_a_url():
     name, config = configured(TWO, "notes")
     assert (name, list(config.upstreams)) == ("notes", ["notes", "shop"])

@@ -74,3 +74,24 @@ async def test_a_name_is_checked_though_the_file_has_another(start, server, data
     (tmp_path / "wrap.yaml").write_text("upstreams: {shop: {}}")
     client = await start(wrapped(server.command, data_dir, "-c", "wrap.yaml", "--name", "a/b"))
     assert "--name: write a name of" in (await client.initialize())["error"]["message"]
+
+
+async def test_servers_that_differ_in_a_profile_do_not_share_replies(connect, server):
+    upstream = {"routes": {"write": WRITE}}
+    await (await connect(upstream, {"AWS_PROFILE": "staging"})).call(what="pay")
+    live = await (await connect(upstream, {"AWS_PROFILE": "live"})).call(what="pay")
+    assert (code_of(live), server.began) == ("caller_mismatch", ["pay"])
+
+
+async def test_an_abandoned_call_is_retried_only_by_a_server_of_the_same_data(connect, server):
+    first = await connect(env={"KUBECONFIG": "/staging", "PWD": "/a", "ITERM_PROFILE": "dark"})
+    first.begin(what="pay", **server.held)
+    await server.until_began("pay")
+    first.process.kill()
+    await first.close()
+    server.release()
+    await server.until_gone()
+
+    for cluster in ("/live", "/staging"):
+        await (await connect(env={"KUBECONFIG": cluster})).call(what="pay", **server.held)
+        assert server.began == ["pay", "pay"]
