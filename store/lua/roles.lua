@@ -13,10 +13,11 @@ local MAX_REDELIVERY_MS = 60000
 
 -- Lists the call under its lease while it has a role, so that the sweep can end a dead worker's.
 function Roles.track(effect, token)
-  local attempt = effect:last_attempt()
-  local has_role = effect.waiter == token
-    or effect.caller == token and effect.delivery == 'pending'
-    or attempt and attempt.token == token and attempt.open
+  local has_role = effect.waiter == token or effect.caller == token and effect.delivery == 'pending'
+  -- `restore` can open an attempt again after a later one has been made.
+  for _, attempt in ipairs(effect.attempts) do
+    has_role = has_role or attempt.token == token and attempt.open
+  end
   if has_role then
     redis_call('HSET', key('calls', lease_of(token)), token, effect.id)
   else

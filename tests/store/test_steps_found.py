@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.store.model.contracts import terms_of
+from store.lease import OpenAttempt
+from tests.store.model.contracts import SETTLE_MS, terms_of
+from tests.store.model.rig import LEASE_MS
 from tests.store.model.world import World
 
 
@@ -56,3 +58,28 @@ def test_a_caller_that_adopted_an_effect_unawares_lets_go_of_it(world):
         world.arrive(step)
 
     assert world.rig.effect(first.effect.id).delivery == "abandoned"
+
+
+def test_an_earlier_attempt_that_was_restored_ends_with_its_worker(world):
+    first, mortal = world.begin(terms_of("put", key="k")), world.workers[0]
+    world.send(first)
+    mortal.lease.keep(
+        OpenAttempt(first.token, first.effect.id, first.work.sequence, first.work.terms)
+    )
+    mortal.is_frozen = True
+    for _ in range(3):
+        world.pass_time(LEASE_MS)
+        world.sweep(worker=1)
+    retry = world.begin(terms_of("put", key="k"), worker=1)
+    world.send(retry)
+    world.reply(retry)
+    world.thaw(mortal)
+    world.time_out(first)
+    assert world.rig.effect(first.effect.id).attempts[0].open
+
+    world.kill(mortal)
+    for pause_ms in (*[LEASE_MS] * 4, SETTLE_MS + 1):
+        world.pass_time(pause_ms)
+        world.sweep()
+
+    assert world.begin(terms_of("put", key="next")).instruction.kind == "send"
