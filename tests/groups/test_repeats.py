@@ -3,6 +3,7 @@
 import pytest
 
 from tests.groups.kit import (
+    CONFIG,
     batch,
     call,
     errors,
@@ -226,3 +227,32 @@ async def test_the_trace_does_not_call_a_payment_under_an_earlier_token_failed(g
     assert tool.paths == [f"/pay/{uid}", "/reserve/a"]
     pay = (await trace(gate, uid))["members"]["pay"]
     assert (pay["state"], pay["unsent"]) == ("unknown", "caller_mismatch")
+
+
+async def test_a_twin_that_was_told_it_is_done_waits_for_the_undoing(gate, tool, uid):
+    held, release = tool.hold("/reserve"), tool.hold("/release")
+    first = gate.post("/reserve/a", key=f"{uid}-1", auth=uid, group=uid)
+    await held
+    await first.leave()
+    (await held).answer()
+    told = await gate.post("/reserve/a", key=f"{uid}-2", auth=uid, group=uid)
+    assert told.code == "already_done"
+    undone = gate.post(f"/_effects/groups/{uid}/compensate", auth=uid)
+    await release
+    repeat = gate.post("/reserve/a", key=f"{uid}-2", auth=uid)
+    await gate.until_waiting(resource=1)
+    (await release).answer()
+    await repeat
+    await undone
+    assert tool.paths == ["/reserve/a", "/release/a", "/reserve/a"]
+    assert not tool.overlaps()
+
+
+async def test_nothing_is_undone_that_an_outsider_has_sent_again(sidecars, tool, uid):
+    gate = await sidecars.start(CONFIG.replace("unmatched: deny", "defaults: {resend: keyed}"))
+    tool.answer(500, path="/reserve")
+    assert (await gate.post("/reserve/a", key=uid, auth=uid, group=uid)).state == "unknown"
+    assert (await gate.post("/reserve/a", key=uid, auth=uid)).state == "committed"
+    done = await result(gate.post(f"/_effects/groups/{uid}/compensate", auth=uid))
+    assert not tool.arrivals("/release")
+    assert done["compensation"]["reason"] == "shared"

@@ -79,6 +79,12 @@ local function judge_reworded(call, effect)
   return Instructions.refuse(call, 'key_reused', terms.identity and 'key' or 'name', effect)
 end
 
+local function await_undoing(call, effect)
+  Wakeups.watch('effect:' .. effect.id, call.token)
+  local wait = { kind = 'wait', reason = 'undoing', blocked_by = { effect.id } }
+  return Instructions.give(call, wait, effect)
+end
+
 -- The instruction for a repeat, or nil if it is to be sent.
 function Identity.judge_repeat(call, effect)
   local terms, state = call.terms, effect.state
@@ -89,11 +95,7 @@ function Identity.judge_repeat(call, effect)
   if not Same.caller(effect, terms) then
     return Instructions.refuse(call, 'caller_mismatch', nil, effect)
   end
-  if effect.undoing then
-    Wakeups.watch('effect:' .. effect.id, call.token)
-    local wait = { kind = 'wait', reason = 'undoing', blocked_by = { effect.id } }
-    return Instructions.give(call, wait, effect)
-  end
+  if effect.undoing then return await_undoing(call, effect) end
   if not Same.arguments(effect, terms) then return judge_reworded(call, effect) end
   if state == 'committed' and not Same.signature(effect, terms) then
     -- A twin that came a moment later would be sent too, and would get a reply of its own.
@@ -130,6 +132,7 @@ local function find_earlier(call)
     earlier = ids[1] and (Records.load(ids[1]) or StandIns.replace(ids[1], terms)) or nil
     local told_of = not earlier and Records.load(ids[2])
     if told_of and told_of.state == 'committed' and Same.request(told_of, terms) then
+      if told_of.undoing then return nil, await_undoing(call, told_of) end
       if not named or is_failed_or_undone(named) then attach(call, told_of, false) end
       return nil, Instructions.refuse(call, 'already_done', 'twin', told_of)
     end

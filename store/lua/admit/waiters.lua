@@ -91,7 +91,10 @@ function Waiters.reopen(call, effect)
     for _, rule in ipairs({ 'needs', 'approval', 'spends', 'conversation' }) do
       Terms.copy(old, new, rule)
     end
-    if call.ground then Resends.prepare(call, effect) end
+    if call.ground then
+      Groups.rely_on(effect, new)
+      Resends.prepare(call, effect)
+    end
     if old.signer then -- the next reply will be the answer to this call's signature
       Terms.copy(old, new, 'credential')
       Terms.copy(old, new, 'signature')
