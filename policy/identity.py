@@ -6,6 +6,7 @@ its former value: see `Former` in terms.py.
 """
 
 from collections.abc import Container, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
 
@@ -185,6 +186,13 @@ def _credential_parts(upstream: Upstream, scope: Scope, ignored: Container[str] 
     if scope.tool is not None and (query := scope.request.target.partition("?")[2]):
         parts.append(f"?{query}")
     return parts
+
+
+def parse_body(route: Route, scope: Scope) -> None:
+    """Parses a body that the fingerprint is going to read, which is half of the work."""
+    if scope.tool is None and not route.fingerprint:
+        with suppress(Problem):
+            _ = scope.content
 
 
 def fingerprint(upstream: Upstream, route: Route, scope: Scope, digest_key: bytes) -> str:

@@ -15,6 +15,7 @@ from policy.hints import MAX_NAME_CHARACTERS, Hints, check_name
 from policy.language.scope import Scope
 from policy.language.templates import MAX_ENTRIES, Template
 from policy.masking import masked_path
+from policy.parts import InParts, finish
 from policy.problems import Code, Problem
 from policy.resend.planning import join_conversation, set_resend_terms
 from policy.signatures import Signature, find_signature
@@ -78,6 +79,11 @@ class Planner:
 
     def plan(self, upstream: Upstream, route: Route, scope: Scope, hints: Hints) -> Plan:
         """Raises a Problem if the call cannot be guarded as its contract asks."""
+        return finish(self.plan_in_parts(upstream, route, scope, hints))
+
+    def plan_in_parts(
+        self, upstream: Upstream, route: Route, scope: Scope, hints: Hints
+    ) -> InParts[Plan]:
         tenant = self.tenant(scope)
         terms = replace(route.common_terms, upstream=upstream.name, resources=[], needs=[])
         is_read = terms.effect is READ
@@ -93,6 +99,7 @@ class Planner:
             _set_barriers(terms, route, scope, tenant)
         if route.resources:
             _set_resources(terms, route, scope, tenant)
+            yield
 
         views_path = is_read and terms.inferred and upstream.defaults.stale == "refuse"
         views_path = views_path and scope.tool is None and scope.request.method == "GET"
@@ -105,7 +112,11 @@ class Planner:
             terms.credential = self.credential(upstream, scope)
         if not is_read:
             signature = find_signature(scope)
+            yield
+            identity.parse_body(route, scope)
+            yield
             self._set_digests(terms, upstream, route, scope, signature, tenant)
+            yield
             _identify(terms, upstream, route, scope, hints, tenant)
             if terms.inferred:
                 _infer(terms, scope, signature, tenant)

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,6 +10,7 @@ from policy.bodies.encodings import accepts, decode
 from policy.config import Route
 from policy.hints import Hints
 from policy.messages import Reply, Request
+from policy.parts import InParts, finish
 from policy.plan import Planner
 from policy.preferences import take_async_preference
 from policy.problems import Code, Problem
@@ -18,6 +18,7 @@ from proxy.calls.answer import Answer
 from proxy.calls.call import Call
 from proxy.calls.sealed_request import seal
 from proxy.lifecycle.lifecycle import Lifecycle
+from proxy.lockstep import in_lockstep
 from proxy.offload import SMALL_BYTES, decoded_size, offload
 from proxy.protocols.http_reader import read_http_reply
 from proxy.protocols.replies import accepted_reply, annotate, problem_reply, refuse_unplanned
@@ -57,16 +58,18 @@ class _HttpCaller:
         body = inbound.take_body() or await inbound.read_body(router.max_body(method, target))
         request, size = Request(method, target, headers, body), decoded_size(body, headers)
         if size <= SMALL_BYTES:
-            return self._plan(request)
-        return await offload(size, partial(self._plan, request, is_large=True))
+            return await in_lockstep(self._plan(request))
+        return await offload(size, finish, self._plan(request, is_large=True))
 
-    def _plan(self, request: Request, *, is_large: bool = False) -> Call:
+    def _plan(self, request: Request, *, is_large: bool = False) -> InParts[Call]:
         endpoint, tool = self._endpoint, self._endpoint.tool
         route, scope = tool.router.match(request)
         self._route = route
         try:
             hints = Hints.from_headers(request.headers)
-            plan = endpoint.planner.plan(tool.upstream, route, scope, hints)
+            yield
+            plan = yield from endpoint.planner.plan_in_parts(tool.upstream, route, scope, hints)
+            yield
             forwarded = tool.forwarded(request, self._inbound.origin)
             if not route.seals:
                 return Call(plan, tool, forwarded, read_http_reply)
