@@ -7,18 +7,13 @@ from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Any, cast
 
-from msgspec import UNSET, msgpack
-from msgspec.structs import replace
-
 from policy.messages import Reply
 from policy.record import Delivery, Effect
 from policy.terms import Terms
 from store.codec import (
     Record,
-    expand_effect,
     pack,
     pack_reply,
-    pack_terms,
     unpack_effect,
     unpack_reply,
 )
@@ -26,12 +21,11 @@ from store.connection import Script, StepError, StoreConnection, StoreUnavailabl
 from store.scripts import load_step
 from store.shards import Shard, Shards
 from store.shared_runs import SharedRuns
-from store.short_path import pack_short_call, pack_short_ending
+from store.shares import AdmitShare, AnsweredShare, RecordShare
 from store.steps import (
     Admission,
     Admitted,
     Ending,
-    Instruction,
     Resolution,
     Resolved,
     Shown,
@@ -49,24 +43,6 @@ _RESOLVE = load_step("resolve")
 _SHOW = load_step("show")
 _SWEEP = load_step("sweep")
 _POSTPONE = load_step("postpone")
-
-_unpack_instruction = msgpack.Decoder(Instruction).decode
-_SEND, _REPLAY = Instruction("send"), Instruction("replay")
-
-
-def pack_admission(admission: Admission) -> tuple[bytes, bytes]:
-    return pack(replace(admission, terms=UNSET)), pack_terms(admission.terms)
-
-
-def unpack_admitted(admission: Admission, result: Any) -> Admitted:
-    if type(result) is bytes:
-        effect = expand_effect(admission.id, admission.terms, result)
-        return Admitted(_SEND, effect, None)
-    instruction, record, reply = result
-    if instruction == b"replay":
-        effect = expand_effect(record[0].decode(), admission.terms, record[1])
-        return Admitted(_REPLAY, effect, unpack_reply(reply))
-    return Admitted(_unpack_instruction(instruction), _effect(record), unpack_reply(reply))
 
 
 def _effect(record: Record | None) -> Effect | None:
@@ -106,19 +82,13 @@ class Ledger:
     async def admit(
         self, shard: Shard, admission: Admission, sealed: bytes | None = None
     ) -> Admitted:
-        spends = pack(admission.terms.spends) if admission.terms.spends else b""
-        args = (*pack_admission(admission), sealed or b"", pack_short_call(admission), spends)
-        return unpack_admitted(admission, await self._admit(shard, *args))
+        return await self._admit(shard, AdmitShare(admission, sealed))
 
     async def record(
         self, shard: Shard, ending: Ending, reply: Reply | None, terms: Terms | None = None
     ) -> Effect | None:
         """The `terms` of the effect, as `admit` gave them, let the store take its short path."""
-        short = pack_short_ending(ending, terms) if terms else b""
-        result = await self._record(shard, pack(ending), pack_reply(reply), short)
-        if terms and type(result) is bytes:
-            return expand_effect(ending.id, terms, result)
-        return _effect(result)
+        return await self._record(shard, RecordShare(ending, reply, terms))
 
     async def withdraw(self, shard: Shard, withdrawal: Withdrawal) -> Effect | None:
         return _effect(await self.run(_WITHDRAW, shard, pack(withdrawal)))
@@ -138,11 +108,8 @@ class Ledger:
 
         The effect's `terms` let the store take its short path.
         """
-        twin = likeness = ""
-        if terms and terms.twin and delivery == "answered" and not cancelled:
-            twin, likeness = terms.twin, (terms.is_checked and terms.likeness) or ""
-        args = (effect_id, token, delivery, cancelled, "1" if is_sending else "", twin, likeness)
-        return self._answered(shard, *args)
+        share = AnsweredShare(effect_id, token, delivery, cancelled, is_sending, terms)
+        return self._answered(shard, share)
 
     async def abandon(
         self, shard: Shard, token: str, effect_id: str = "", ended_try: int = -1

@@ -2,9 +2,9 @@
 
 from policy.problems import Code
 from store.connection import StepError, StoreConnection, StoreUnavailable
-from store.ledger import pack_admission, unpack_admitted
 from store.scripts import load_step
 from store.shards import Shard
+from store.shares import AdmitShare, pack_admission
 from store.steps import Admission, Admitted
 
 _RECALL = load_step("recall")
@@ -22,7 +22,7 @@ async def recall(
         result = await connection.run(_RECALL, shard.prefix, *pack_admission(admission))
     except (StoreUnavailable, StepError):
         return None
-    admitted = unpack_admitted(admission, result)
+    admitted = AdmitShare(admission).unpack(result)
     instruction = admitted.instruction
     is_repeat = (
         instruction.kind in ("replay", "join", "unknown")

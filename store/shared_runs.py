@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from hiredis import ReplyError
 
@@ -13,6 +13,21 @@ from store.shards import Shard
 
 # A full run leaves at once, so that the store works on it while the worker prepares the next.
 MAX_SHARES = 16
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Share(Protocol[T_co]):
+    """One call's part in a run. All of a run's are packed back to back, which is quicker."""
+
+    def pack(self) -> tuple[bytes | str, ...]:
+        """The step's arguments. Every share has the same number of them."""
+
+    def unpack(self, result: Any) -> T_co: ...
+
+
+_Shares = dict[asyncio.Future[Any], Share[Any]]
 
 
 class SharedRuns:
@@ -29,48 +44,56 @@ class SharedRuns:
     ) -> None:
         self._connection, self._script = connection, script
         self._on_step, self._on_error, self._replicated = on_step, on_error, replicated
-        self._open: dict[Shard, tuple[list[bytes | str], list[asyncio.Future[Any]]]] = {}
+        self._open: dict[Shard, _Shares] = {}
 
-    def run(self, shard: Shard, *args: bytes | str) -> asyncio.Future[Any]:
-        """Every call gives the same number of `args`. If it is cancelled, its step still runs."""
+    def run(self, shard: Shard, share: Share[T]) -> asyncio.Future[T]:
+        """`share` must not change in this turn. If the future is cancelled, the step still runs."""
         if shard not in self._open:
-            self._open[shard] = ([], [])
+            self._open[shard] = {}
             self._loop = asyncio.get_running_loop()
             self._loop.call_soon(self._send, shard)
-        all_args, futures = self._open[shard]
-        future = self._loop.create_future()
-        all_args += args
-        futures.append(future)
-        if len(futures) == MAX_SHARES:
+        shares, future = self._open[shard], self._loop.create_future()
+        shares[future] = share
+        if len(shares) == MAX_SHARES:
             self._send(shard)
         return future
 
     def _send(self, shard: Shard) -> None:
-        if shares := self._open.pop(shard, None):
-            args, futures = shares
+        args: list[bytes | str] = []
+        packed: _Shares = {}
+        for future, share in self._open.pop(shard, {}).items():
+            try:
+                args += share.pack()
+                packed[future] = share
+            except Exception as error:
+                _fail(future, error)
+        if packed:
             began = perf_counter()
             run = self._connection.run(
                 self._script, shard.prefix, *args, replicated=self._replicated
             )
-            run.add_done_callback(partial(self._share_out, futures, began))
+            run.add_done_callback(partial(self._share_out, packed, began))
             self._connection.flush()
 
-    def _share_out(
-        self, futures: list[asyncio.Future[Any]], began: float, run: asyncio.Future[Any]
-    ) -> None:
+    def _share_out(self, shares: _Shares, began: float, run: asyncio.Future[Any]) -> None:
         if failure := run.exception():
             if isinstance(failure, StepError):
                 failure = self._on_error(failure)
-            for future in futures:
-                if not future.done():
-                    future.set_exception(failure)
+            for future in shares:
+                _fail(future, failure)
             return
         self._on_step(self._script.name, perf_counter() - began)
-        replies = run.result() if len(futures) > 1 else [run.result()]
-        for future, reply in zip(futures, replies, strict=True):
+        replies = run.result() if len(shares) > 1 else [run.result()]
+        for (future, share), reply in zip(shares.items(), replies, strict=True):
             if type(reply) is ReplyError:
-                failure = self._on_error(StepError(self._script.name, str(reply)))
-                if not future.done():
-                    future.set_exception(failure)
+                _fail(future, self._on_error(StepError(self._script.name, str(reply))))
             elif not future.done():
-                future.set_result(reply)
+                try:
+                    future.set_result(share.unpack(reply))
+                except Exception as error:
+                    future.set_exception(error)
+
+
+def _fail(future: asyncio.Future[Any], error: BaseException) -> None:
+    if not future.done():
+        future.set_exception(error)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 MAX_WAITING_BYTES = 1024 * 1024
 # The thread rests after each write, so that a busy worker wakes it rarely.
@@ -33,7 +34,7 @@ class Outlet:
 
     def write(self, lines: bytes) -> None:
         """Takes whole lines. They are dropped if too much is waiting, or cannot be written."""
-        if self._thread is None and self._is_file():
+        if self._is_file:
             return self._write_now(lines)
         with self._changed:
             if len(self._waiting) >= MAX_WAITING_BYTES:
@@ -49,6 +50,7 @@ class Outlet:
         with self._changed:
             self._changed.wait_for(lambda: not (self._waiting or self._is_writing), timeout_s)
 
+    @cached_property
     def _is_file(self) -> bool:
         try:
             return stat.S_ISREG(os.fstat(self._descriptor).st_mode)
