@@ -86,7 +86,7 @@ def test_both_paths_agree(redis_server, monkeypatch, call, has_twins, steps):
         for body in REPLIES.values():
             was_short, *short = run(client, terms, body, steps)
             with monkeypatch.context() as patch:
-                patch.setattr("store.ledger.pack_short_call", lambda admission: b"")
+                patch.setattr("store.shares.pack_short_call", lambda admission: b"")
                 was_short_too, *general = run(client, terms, body, steps)
 
             assert (was_short, was_short_too) == (True, False)
