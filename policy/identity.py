@@ -189,9 +189,9 @@ def _credential_parts(upstream: Upstream, scope: Scope, ignored: Container[str] 
 
 
 def parse_body(route: Route, scope: Scope) -> None:
-    """Parses a body that the fingerprint is going to read, which is half of the work."""
-    if scope.tool is None and not route.fingerprint:
-        with suppress(Problem):
+    """Has `scope` parse and keep a body in memory that the fingerprint is going to read."""
+    if scope.tool is None and not (route.fingerprint or scope.request.body.file):
+        with suppress(Problem):  # The fingerprint takes such a body byte for byte.
             _ = scope.content
 
 

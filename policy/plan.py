@@ -84,6 +84,7 @@ class Planner:
     def plan_in_parts(
         self, upstream: Upstream, route: Route, scope: Scope, hints: Hints
     ) -> InParts[Plan]:
+        """The same as `plan`, with a `yield` after each costly part."""
         tenant = self.tenant(scope)
         terms = replace(route.common_terms, upstream=upstream.name, resources=[], needs=[])
         is_read = terms.effect is READ
@@ -120,6 +121,7 @@ class Planner:
             _identify(terms, upstream, route, scope, hints, tenant)
             if terms.inferred:
                 _infer(terms, scope, signature, tenant)
+            yield
             set_resend_terms(terms, upstream, route, scope, signature, tenant, self._digest_key)
         elif route.cache:
             terms.fingerprint = identity.fingerprint(upstream, route, scope, self._digest_key)

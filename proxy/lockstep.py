@@ -14,42 +14,45 @@ from policy.parts import InParts
 
 # No more than this many run together, so that the store can work on them while the next are run.
 MOST_TOGETHER = 16
-# Fewer wait for more to join them, but only while the event loop has other things to do.
-LONGEST_WAIT_S = 0.003
+# Work waits for more to join it only while the event loop is busy, and at most this long.
+LONGEST_WAIT_S = 0.005
 # A turn of the event loop that is over this soon has had next to nothing to do.
 _IDLE_TURN_S = 0.00005
 
 T = TypeVar("T")
 
-_Entry = tuple[InParts[Any], asyncio.Future[Any]]
+_Entry = tuple[float, InParts[Any], asyncio.Future[Any]]  # the first is when it is due
 _waiting: dict[asyncio.AbstractEventLoop, deque[_Entry]] = {}
 
 
 def in_lockstep(work: InParts[T]) -> asyncio.Future[T]:
     """The futures end in the order in which they were asked for, however many parts each has."""
-    loop = asyncio.get_running_loop()
+    loop, now_s = asyncio.get_running_loop(), monotonic()
     if loop not in _waiting:
         _waiting[loop] = deque()
-        now_s = monotonic()
-        loop.call_soon(_run_when_due, loop, now_s + LONGEST_WAIT_S, now_s)
+        loop.call_soon(_each_turn, loop, now_s)
     future = loop.create_future()
-    _waiting[loop].append((work, future))
+    _waiting[loop].append((now_s + LONGEST_WAIT_S, work, future))
     return future
 
 
-def _run_when_due(loop: asyncio.AbstractEventLoop, due_s: float, last_turn_s: float) -> None:
+def _each_turn(loop: asyncio.AbstractEventLoop, last_turn_s: float) -> None:
     waiting, now_s = _waiting[loop], monotonic()
-    if len(waiting) >= MOST_TOGETHER or now_s >= due_s or now_s < last_turn_s + _IDLE_TURN_S:
-        _run([waiting.popleft() for _ in range(min(len(waiting), MOST_TOGETHER))])
-        due_s = now_s + LONGEST_WAIT_S
+    if len(waiting) >= MOST_TOGETHER or now_s < last_turn_s + _IDLE_TURN_S:
+        _run_oldest(waiting)
+    # A backlog must not build up here, where the store cannot see that its calls have arrived.
+    while waiting and waiting[0][0] <= now_s:
+        _run_oldest(waiting)
     if waiting:
-        loop.call_soon(_run_when_due, loop, due_s, now_s)
+        loop.call_soon(_each_turn, loop, now_s)
     else:
         del _waiting[loop]
 
 
-def _run(entries: list[_Entry]) -> None:
-    futures = {work: future for work, future in entries if not future.cancelled()}
+def _run_oldest(waiting: deque[_Entry]) -> None:
+    """Runs all the parts in one go, so that no reload can come between two of them."""
+    oldest = [waiting.popleft() for _ in range(min(len(waiting), MOST_TOGETHER))]
+    futures = {work: future for _, work, future in oldest if not future.cancelled()}
     results, errors, unfinished = {}, {}, list(futures)
     while unfinished:
         works, unfinished = unfinished, []

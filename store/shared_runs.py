@@ -47,7 +47,7 @@ class SharedRuns:
         self._open: dict[Shard, _Shares] = {}
 
     def run(self, shard: Shard, share: Share[T]) -> asyncio.Future[T]:
-        """`share` must not change in this turn. If the future is cancelled, the step still runs."""
+        """`share` must not change until the future ends. A cancel does not stop the step."""
         if shard not in self._open:
             self._open[shard] = {}
             self._loop = asyncio.get_running_loop()

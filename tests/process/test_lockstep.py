@@ -68,3 +68,10 @@ async def test_an_idle_loop_does_not_wait_for_more(monkeypatch):
     monkeypatch.setattr(lockstep, "LONGEST_WAIT_S", 3600)
     monkeypatch.setattr(lockstep, "_IDLE_TURN_S", 60)
     assert await in_lockstep(work("a", 2, [])) == "a"
+
+
+async def test_a_backlog_that_is_due_ends_in_one_turn(monkeypatch):
+    monkeypatch.setattr(lockstep, "LONGEST_WAIT_S", 0)
+    futures = [in_lockstep(work(number, 2, [])) for number in range(10 * MOST_TOGETHER)]
+    await futures[0]
+    assert all(future.done() for future in futures)
