@@ -15,6 +15,7 @@ from proxy.telemetry.metrics import LOG_LINES_DROPPED
 from proxy.telemetry.outlet import Outlet
 
 _STDERR = 2
+_GATHER_S = 0.005
 _LAST_LINES_S = 1.0
 
 
@@ -51,9 +52,9 @@ def capture_libraries() -> None:
 
 
 def log_soon(fields: dict[str, Any]) -> None:
-    """For frequent events: the lines of one turn of the event loop share a write."""
+    """For frequent events: the lines of a few milliseconds share a write."""
     if not _batch:
-        asyncio.get_running_loop().call_soon(flush)
+        asyncio.get_running_loop().call_later(_GATHER_S, flush)
     _batch.append(_line(fields))
 
 

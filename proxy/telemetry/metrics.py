@@ -172,7 +172,20 @@ class RouteMeter:
         self._attempts_s, self._outcomes = [], []
 
 
-_unpublished: set[RouteMeter] = set()
+class _StepMeter:
+    """The times of one step of the store, which also reach their series in bulk."""
+
+    def __init__(self, step: str) -> None:
+        self._seconds = STORE_SECONDS.labels(step)
+        self.times_s: list[float] = []
+
+    def publish(self) -> None:
+        times_s, self.times_s = self.times_s, []
+        for seconds in times_s:
+            self._seconds.observe(seconds)
+
+
+_unpublished: set[RouteMeter | _StepMeter] = set()
 
 
 def publish() -> None:
@@ -184,15 +197,17 @@ def publish() -> None:
             logging.getLogger(__name__).exception("the metrics loop failed")
 
 
-def _publish_soon(meter: RouteMeter) -> None:
+def _publish_soon(meter: RouteMeter | _StepMeter) -> None:
     if not _unpublished:
         asyncio.get_running_loop().call_later(PUBLISH_S, publish)
     _unpublished.add(meter)
 
 
 route_meter = cache(RouteMeter)
-_store_seconds = cache(STORE_SECONDS.labels)
+_step_meter = cache(_StepMeter)
 
 
 def observe_step(step: str, seconds: float) -> None:
-    _store_seconds(step).observe(seconds)
+    meter = _step_meter(step)
+    meter.times_s.append(seconds)
+    _publish_soon(meter)
