@@ -300,6 +300,21 @@ async def test_a_task_settles_on_its_outcome(gate, tool, uid, session, status, e
     assert [a.json["method"] for a in tool.ledger].count("tools/call") == 1
 
 
+async def test_a_failed_task_is_no_success_though_its_result_lacks_is_error(gate, tool, uid):
+    """The TypeScript SDK stores a task's status and its result apart, and never compares them."""
+    task = {"taskId": uid, "status": "working", "pollInterval": 1}
+    tool.answer(json=response(task=task))
+    tool.answer(json=response(**task | {"status": "failed"}))
+    tool.answer(json=done("The bank is down."))
+    tool.answer(json=done("sent"))
+    await call(gate, "pay", {"order": uid}, session=uid, task={})
+    await until(lambda: len(tool.ledger) == 3, "the result to be asked for")
+    again = await call(gate, "pay", {"order": uid}, session=uid, id=2)
+    await call(gate, "email", {"order": uid}, session=uid, id=3)
+    assert [a.json["params"].get("name") for a in tool.ledger] == ["pay", None, None]
+    assert code(again) == "completion_unknown" or again.json["result"]["isError"]
+
+
 async def begun_task(gate, tool, name, uid):
     """The reply that is a task's handle, and the sidecar's first poll of that task."""
     tool.answer(json=response(resultType="task", taskId=uid, status="working", pollIntervalMs=1))

@@ -25,8 +25,9 @@ async def follow_task(peer: Peer, task: Message) -> Message:
         raise NoAnswer("http_response_incomplete", "its task was cancelled part-way")
     if task.get("status") in ("completed", "failed"):
         ending = task if peer.envelope else await _ask(peer, "tasks/result", params)
-        if isinstance(ending.get("result"), dict):
-            return {"result": ending["result"]}
+        if isinstance(result := ending.get("result"), dict):
+            # A server may say only in the task's status that it failed.
+            return {"result": result | {"isError": True} if task["status"] == "failed" else result}
         if isinstance(error := ending.get("error"), dict):
             # `tasks/result` also gives this code for a task that has expired, whatever it did.
             may_be_lost = not peer.envelope and error.get("code") == ErrorCode.INVALID_PARAMS
