@@ -213,6 +213,22 @@ async def test_a_script_gets_its_results_and_can_be_run_again(start, server, dat
     assert server.began == ["pay", "pay"]
 
 
+async def test_a_script_that_reads_before_it_ends_its_input_counts_as_gone(connect, server):
+    """This is a limit that docs/wrap.md states: it looks like an SDK that is closing."""
+    script = await connect()
+    call = script.begin(what="pay", **server.held)
+    ask = script.begin("peek", what="ask", ask="Are you there?")
+    await server.until_began("pay", "ask")
+    script.process.stdin.close()
+    await script.result(ask)  # The sidecar answers that question once it has seen the input end.
+    server.release()
+    assert text_of(await script.result(call)) == "pay"
+    await script.close()
+    again = await connect()
+    assert is_replay(await again.call(what="pay", **server.held))
+    assert server.began.count("pay") == 1
+
+
 async def test_a_read_and_a_write_do_not_overtake_each_other(connect, server):
     """A server that works through its input in order shows each read the writes before it."""
     client, tools = await connect(), ["write", "peek", "write", "write", "peek"]
