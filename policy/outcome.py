@@ -82,10 +82,25 @@ def _is_meant_for(test: Expression, with_response: Scope, reply: Reply) -> bool:
     `!(response.body.ok)` also holds for a gateway's error page, which knows nothing of the work.
     """
     fields = [list(chain[1:]) for chain in test.chains if chain[0] == "response"]
-    if 200 <= reply.status < 300 or not fields or ["status"] in fields:
+    if 200 <= reply.status < 300:
+        return not _may_have_lost(fields, with_response, reply)
+    if not fields or ["status"] in fields:
         return True
     finds_field = any(descend(with_response["response"], field) is not None for field in fields)
     return finds_field and not gateways.written_by_gateway(reply.headers)
+
+
+def _may_have_lost(fields: list[list[str]], with_response: Scope, reply: Reply) -> bool:
+    """Whether the body may lack these fields only because the tool died while it wrote them.
+
+    A body with no length can end at the close of its connection, and so does a crash.
+    """
+    values = with_response["response"]
+    is_whole = reply.status == 204 or "Content-Length" in reply.headers
+    if is_whole or isinstance(values.get("body"), dict | list):
+        return False
+    in_body = [field for field in fields if field[:1] == ["body"]]
+    return bool(in_body) and all(descend(values, field) is None for field in in_body)
 
 
 def _by_status(scope: Scope, reply: Reply) -> State:

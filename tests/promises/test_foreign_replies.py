@@ -64,3 +64,18 @@ async def test_a_rule_still_fails_what_it_was_written_for(gate, tool, uid, path,
     assert (await gate.post(path, json=uid, key=uid)).state == "failed"
     await gate.post(path, json=uid, key=uid)
     assert len(tool.ledger) == 2
+
+
+@pytest.mark.parametrize("path", ["/negated", "/unequal"])
+@pytest.mark.parametrize("part", [b"", b'{"id": 7, "o'])
+async def test_nor_does_it_fail_a_success_whose_tool_died_before_the_field(
+    gate, tool, uid, path, part
+):
+    """With no length and no chunks, a crash looks just like the end of the body."""
+    call = gate.post(path, json=uid, key=uid)
+    arrival = await tool.hold()
+    arrival.drop(b"HTTP/1.0 200 OK\r\n\r\n" + part)
+    await call
+    retry = await gate.post(path, json=uid, key=uid)
+    assert len(tool.ledger) == 1
+    assert retry.code == "completion_unknown"

@@ -50,9 +50,9 @@ class Arrival(Message):
             data = data[: data.index(b"\r\n\r\n") + 4]
         self._finish(data)
 
-    def drop(self):
-        """Finish the work, and close the connection with no (further) reply."""
-        self._finish(b"")
+    def drop(self, last_bytes=b""):
+        """Finish the work, and close the connection with no reply beyond `last_bytes`."""
+        self._finish(last_bytes)
         self._writer.close()
 
     def begin(self, status=200, *, headers=()):
