@@ -113,9 +113,9 @@ def operation_headers(headers: Headers, *, accounts_only: bool) -> list[tuple[st
     if not roles:
         return named
     # A retry may come through another replica, so the sidecar's own address does not count.
-    own_origin = f"http://{headers.get('Host', '')}/"
+    host = headers.get("Host", "")
     return named + [
-        (name, value.strip().replace(own_origin, "/"))
+        (name, value.strip().replace(f"http://{host}/", "/").replace(f"https://{host}/", "/"))
         for name, role in roles
         if not accounts_only or role == "account"
         for value in headers.getall(name)

@@ -63,6 +63,7 @@ def test_the_replica_in_a_destination_does_not_count():
         return fingerprint(headers={"Host": host, "Destination": destination})
 
     assert copy("a:1", "http://a:1/b") == copy("b:1", "http://b:1/b") != copy("a:1", "http://c/b")
+    assert copy("a", "https://a/b") == copy("b", "https://b/b") != copy("a", "https://c/b")
 
 
 def test_a_picked_fingerprint_counts_only_the_account():
