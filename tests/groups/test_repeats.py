@@ -256,3 +256,40 @@ async def test_nothing_is_undone_that_an_outsider_has_sent_again(sidecars, tool,
     done = await result(gate.post(f"/_effects/groups/{uid}/compensate", auth=uid))
     assert not tool.arrivals("/release")
     assert done["compensation"]["reason"] == "shared"
+
+
+@pytest.mark.parametrize("keyed", [True, False], ids=["new key", "reworded"])
+async def test_a_retry_in_another_form_waits_for_the_undoing(gate, tool, uid, keyed):
+    one, two = ({"key": f"{uid}-{n}"} if keyed else {} for n in (1, 2))
+    held, release = tool.hold("/reserve"), tool.hold("/release")
+    first = gate.post("/reserve/a", json={"amount": 174}, auth=uid, group=uid, **one)
+    await held
+    await first.leave()
+    (await held).answer()
+    undone = gate.post(f"/_effects/groups/{uid}/compensate", auth=uid)
+    await release
+    amount = 174 if keyed else "174.00"
+    retry = gate.post("/reserve/a", json={"amount": amount}, auth=uid, **two)
+    await gate.until_waiting(resource=1)
+    assert tool.paths == ["/reserve/a", "/release/a"]
+    (await release).answer()
+    assert (await retry).state == "committed"
+    await undone
+    assert tool.paths == ["/reserve/a", "/release/a", "/reserve/a"]
+
+
+async def test_a_failed_calls_retry_waits_for_the_undoing_of_its_twin(sidecars, tool, uid):
+    gate = await sidecars.start(CONFIG.replace("unmatched: deny", "defaults: {twins: duplicates}"))
+    tool.answer(429, path="/reserve")
+    assert (await gate.post("/reserve/a", key=f"{uid}-1", auth=uid)).state == "failed"
+    assert (await gate.post("/reserve/a", key=uid, auth=uid, group=uid)).state == "committed"
+    release = tool.hold("/release")
+    undone = gate.post(f"/_effects/groups/{uid}/compensate", auth=uid)
+    await release
+    retry = gate.post("/reserve/a", key=f"{uid}-1", auth=uid)
+    await gate.until_waiting(resource=1)
+    assert tool.paths[2:] == ["/release/a"]
+    (await release).answer()
+    assert (await retry).state == "committed"
+    await undone
+    assert tool.paths[2:] == ["/release/a", "/reserve/a"]

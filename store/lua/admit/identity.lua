@@ -158,7 +158,7 @@ end
 local function find_successor(call, effect)
   local twin = effect.state == 'failed' and effect.twinned and effect.terms.twins_are_duplicates
     and Waiters.is_retry(call, effect) and TwinSearch.find(call, effect.terms)
-  return twin and twin.state ~= 'failed' and not twin.undoing and twin
+  return twin and twin.state ~= 'failed' and twin
 end
 
 -- Passes a new call, and a repeat that is to be sent. For that one it sets `call.earlier`.
@@ -168,6 +168,7 @@ function Identity.check(call)
   instruction = Identity.judge_repeat(call, earlier)
   if instruction then return instruction end
   local successor = find_successor(call, earlier)
+  if successor and successor.undoing then return await_undoing(call, successor) end
   if successor then return Identity.report_state(call, successor, 'twin') end
   call.earlier = earlier
 end

@@ -111,14 +111,14 @@ end
 
 local function wait_for(call, earlier)
   Wakeups.watch('effect:' .. earlier.id, call.token)
-  return Instructions.wait(call, 'twin', { earlier.id })
+  return Instructions.wait(call, earlier.undoing and 'undoing' or 'twin', { earlier.id })
 end
 
 function Lookalikes.check(call, effect)
   local retried = find(call, effect, may_retry)
   local earlier = retried or find(call, effect, is_unanswered)
-  if not earlier or earlier.undoing or has_own_twin(call) then return nil end
-  if not retried then return wait_for(call, earlier) end
+  if not earlier or has_own_twin(call) then return nil end
+  if not retried or earlier.undoing then return wait_for(call, earlier) end
   local is_checked, is_done = Resends.is_checked(call, earlier), earlier.state == 'committed'
   local is_twin = is_in_doubt(earlier) and Same.arguments(earlier, call.terms)
   if is_twin and (is_done or not is_checked) then return nil end -- twin_check.lua refuses it

@@ -18,7 +18,7 @@ end
 -- A call with a key of its own is never given a twin's reply.
 local function judge_keyed(call, effect, twin)
   if not twin or twin.state == 'failed' then twin = TwinSearch.find_adopted(call, effect.terms) end
-  if not twin or twin.undoing then return nil end
+  if not twin then return nil end
   give_way(call, effect, twin)
   if twin.state == 'committed' then
     -- If this refusal is lost on its way, a retry under the same key must get it again.
@@ -42,12 +42,12 @@ local function judge(call, effect)
   local terms = effect.terms
   TwinSearch.replace_lost(terms)
   local twin, is_foreign = TwinSearch.find(call, terms)
-  if terms.identity then return judge_keyed(call, effect, twin) end
-  if not twin then return wait_for_served_twin(call, effect) end
-  if twin.undoing then
+  if twin and twin.undoing then
     Wakeups.watch('effect:' .. twin.id, call.token)
     return Instructions.wait(call, 'undoing', { twin.id })
   end
+  if terms.identity then return judge_keyed(call, effect, twin) end
+  if not twin then return wait_for_served_twin(call, effect) end
   if is_foreign and (terms.effect ~= 'idempotent' or twin.waiter or twin:is_open()) then
     -- The call neither adopts the twin nor names it, so the twin's own caller can still retry.
     Indexes.forget(effect)
