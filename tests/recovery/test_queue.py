@@ -277,6 +277,43 @@ async def test_too_many_unsettled_effects_do_not_hide_a_keyless_retrys_own(sidec
     assert len(tool.ledger) == 1
 
 
+@pytest.mark.parametrize("limits", [{"unsettled": 1}, {"concurrency": 1, "queue": 0}])
+async def test_a_full_upstream_does_not_hide_a_reworded_retrys_effect(sidecars, tool, uid, limits):
+    route = {"match": "POST /charges", "effect": "irreversible", "settle": "1ms"}
+    shop = {"limits": limits, "routes": {"charge": route}}
+    gate = await sidecars.start({"upstreams": {"shop": shop}})
+    tool.drop()
+    lost = await gate.post("/charges", json={"order": uid, "amount": 174})
+    held = tool.hold()
+    slow = gate.get("/slow")
+    await held
+
+    retry = await gate.post("/charges", json={"order": uid, "amount": "174.00"})
+
+    assert (retry.code, retry.id) == ("completion_unknown", lost.id)
+    assert (await gate.post("/charges", json={"order": uid, "amount": 175})).code == "overloaded"
+    (await held).answer()
+    await slow
+    assert tool.paths == ["/charges", "/slow"]
+
+
+async def test_too_many_unsettled_effects_do_not_hide_one_that_a_retry_awaits(sidecars, tool, uid):
+    route = {"match": "POST /charges", "effect": "irreversible", "timeout": "2s"}
+    shop = {"limits": {"unsettled": 1}, "routes": {"charge": route}}
+    gate = await sidecars.start({"upstreams": {"shop": shop}})
+    first = gate.post("/charges", json=uid, key=f"{uid}-1")
+    straggler = await tool.hold()
+    lost = await first
+    retry = gate.post("/charges", json=uid, key=f"{uid}-1")
+    await gate.until_metric("waiting", 1)
+
+    twin = await gate.post("/charges", json=uid, key=f"{uid}-2")
+
+    assert (twin.code, twin.id, len(tool.ledger)) == ("completion_unknown", lost.id, 1)
+    straggler.answer()
+    await retry
+
+
 async def test_a_stored_request_that_an_operator_calls_failed_stays_unsent(
     gate, tool, operator, uid
 ):

@@ -51,20 +51,34 @@ local function follow_up_is_wanted(call)
   end
 end
 
+local function may_have_lookalike(terms)
+  return terms.likeness and terms.twin and redis_call('EXISTS', key('alike', terms.likeness)) == 1
+end
+
+local function is_reworded_retry(call)
+  return not call.earlier and may_have_lookalike(call.terms)
+    and require('admit/lookalikes').is_retry(call)
+end
+
+local function is_twins_retry(call)
+  if call.earlier then return false end
+  local twin = TwinSearch.find(call, call.terms)
+  return twin and twin.state ~= 'failed' or TwinSearch.find_adopted(call, call.terms)
+end
+
 local function backlog_has_room(call)
   if not call.room or resends_unknown(call) then return nil end
   local backlog = tonumber(redis_call('HGET', shard .. 'unsettled', call.terms.upstream)) or 0
   if backlog < call.room then return nil end
-  -- The twin of an effect that may have happened is no new write, and must hear of that effect.
-  local twin = not call.earlier and TwinSearch.find(call, call.terms)
-  if twin and twin.state ~= 'failed' then return nil end
+  -- The retry of an effect that may have happened is no new write, and must hear of that effect.
+  if is_twins_retry(call) or is_reworded_retry(call) then return nil end
   return Instructions.refuse(call, 'overloaded', 'unsettled')
 end
 
 local function is_not_shed(call)
-  if call.shed and not (resends_unknown(call) or TwinSearch.may_find(call.terms)) then
-    return Instructions.refuse(call, 'overloaded', 'capacity')
-  end
+  if not call.shed or resends_unknown(call) then return nil end
+  if TwinSearch.may_find(call.terms) or is_reworded_retry(call) then return nil end
+  return Instructions.refuse(call, 'overloaded', 'capacity')
 end
 
 local function group_has_room(call)
@@ -102,9 +116,7 @@ local function barriers_are_open(call, effect)
 end
 
 local function retries_no_lookalike(call, effect)
-  local terms = effect.terms
-  local may_find = terms.likeness and terms.twin and not effect.twinned
-    and redis_call('EXISTS', key('alike', terms.likeness)) == 1
+  local may_find = not effect.twinned and may_have_lookalike(effect.terms)
   if may_find then return require('admit/lookalikes').check(call, effect) end
 end
 

@@ -114,6 +114,11 @@ local function wait_for(call, earlier)
   return Instructions.wait(call, earlier.undoing and 'undoing' or 'twin', { earlier.id })
 end
 
+-- For a call that has no effect yet.
+function Lookalikes.is_retry(call)
+  return find(call, { arrival = now_us }, may_retry) ~= nil
+end
+
 function Lookalikes.check(call, effect)
   local retried = find(call, effect, may_retry)
   local earlier = retried or find(call, effect, is_unanswered)
