@@ -25,14 +25,21 @@ _Entry = tuple[float, InParts[Any], asyncio.Future[Any]]  # the first is when it
 _waiting: dict[asyncio.AbstractEventLoop, deque[_Entry]] = {}
 
 
-def in_lockstep(work: InParts[T]) -> asyncio.Future[T]:
-    """The futures end in the order in which they were asked for, however many parts each has."""
+def in_lockstep(work: InParts[T], *, at_once: bool = False) -> asyncio.Future[T]:
+    """The futures end in the order in which they were asked for, however many parts each has.
+
+    With `at_once`, the work waits for no more to join it, unless other work is waiting already.
+    """
     loop, now_s = asyncio.get_running_loop(), monotonic()
-    if loop not in _waiting:
-        _waiting[loop] = deque()
-        loop.call_soon(_each_turn, loop, now_s)
     future = loop.create_future()
-    _waiting[loop].append((now_s + LONGEST_WAIT_S, work, future))
+    entry = now_s + LONGEST_WAIT_S, work, future
+    if loop in _waiting:
+        _waiting[loop].append(entry)
+    elif at_once:
+        _run_oldest(deque([entry]))
+    else:
+        _waiting[loop] = deque([entry])
+        loop.call_soon(_each_turn, loop, now_s)
     return future
 
 

@@ -26,6 +26,10 @@ class Lifecycle:
     reporter: Reporter
     drain: Drain
 
+    @property
+    def is_idle(self) -> bool:
+        return not self.drain.under_way
+
     async def serve(self, caller: Caller) -> Answer:
         """Plan, admit, send, record, answer.
 

@@ -58,7 +58,7 @@ class _HttpCaller:
         body = inbound.take_body() or await inbound.read_body(router.max_body(method, target))
         request, size = Request(method, target, headers, body), decoded_size(body, headers)
         if size <= SMALL_BYTES:
-            return await in_lockstep(self._plan(request))
+            return await in_lockstep(self._plan(request), at_once=self._endpoint.lifecycle.is_idle)
         return await offload(size, finish, self._plan(request, is_large=True))
 
     def _plan(self, request: Request, *, is_large: bool = False) -> InParts[Call]:

@@ -75,3 +75,12 @@ async def test_a_backlog_that_is_due_ends_in_one_turn(monkeypatch):
     futures = [in_lockstep(work(number, 2, [])) for number in range(10 * MOST_TOGETHER)]
     await futures[0]
     assert all(future.done() for future in futures)
+
+
+async def test_work_runs_at_once_only_if_it_passes_no_other():
+    done = []
+    assert in_lockstep(work("a", 1, done), at_once=True).result() == "a"
+    await asyncio.gather(
+        in_lockstep(work("b", 1, done)), in_lockstep(work("c", 1, done), at_once=True)
+    )
+    assert done == ["a1", "b1", "c1"]
