@@ -258,6 +258,21 @@ async def test_nothing_is_undone_that_an_outsider_has_sent_again(sidecars, tool,
     assert done["compensation"]["reason"] == "shared"
 
 
+async def test_nothing_is_undone_that_an_outsider_was_told_is_done(gate, tool, uid):
+    held = tool.hold("/reserve")
+    first = gate.post("/reserve/a", json={"amount": 174}, auth=uid, group=uid)
+    await held
+    await first.leave()
+    await gate.effect((await held).id)
+    (await held).answer()
+    await gate.until_state((await held).id, "committed")
+    outsider = await gate.post("/reserve/a", json={"amount": "174.00"}, auth=uid)
+    assert outsider.code == "already_done"
+    done = await result(gate.post(f"/_effects/groups/{uid}/compensate", auth=uid))
+    assert not tool.arrivals("/release")
+    assert done["compensation"]["reason"] == "shared"
+
+
 @pytest.mark.parametrize("keyed", [True, False], ids=["new key", "reworded"])
 async def test_a_retry_in_another_form_waits_for_the_undoing(gate, tool, uid, keyed):
     one, two = ({"key": f"{uid}-{n}"} if keyed else {} for n in (1, 2))

@@ -19,6 +19,19 @@ upstreams:
       recent: {match: POST /recent, effect: irreversible, twins: duplicates}
       unguarded: {match: POST /unguarded, effect: irreversible, window: 0}
       doc: {match: "PUT /docs/{id}", effect: idempotent, twins: duplicates, window: 10m}
+      locked: {match: POST /locked, effect: irreversible, resources: a, settle: 100ms, window: 10m}
+      order:
+        match: POST /orders
+        effect: irreversible
+        key: "{body.order}"
+        fingerprint: [body.amount]
+        window: 10m
+      own_order:
+        match: POST /own-orders
+        effect: irreversible
+        key: "{body.order}"
+        fingerprint: [body.amount]
+        window: 0
       declared: {match: POST /declared, effect: irreversible}
 """
 
@@ -215,6 +228,29 @@ async def test_a_twin_with_a_new_key_never_waits(gate, tool, uid):
     assert (second.status, second.replayed, len(tool.ledger)) == (200, False, 2)
     charge.answer()
     await first
+
+
+async def test_a_twin_with_a_new_key_that_waited_for_a_lock_is_judged_again(gate, tool, uid):
+    first = gate.post("/locked", json={"order": uid}, key=f"{uid}-1")
+    charge = await tool.hold()
+    twin = gate.post("/locked", json={"order": uid}, key=f"{uid}-2")
+    await gate.until_waiting(resource=1)
+
+    charge.answer(500)
+
+    assert (await first).state == "unknown"
+    twin = await twin
+    assert len(tool.ledger) == 1
+    assert (twin.code, twin.json["effect_id"]) == ("completion_unknown", charge.id)
+
+
+@pytest.mark.parametrize(("path", "sent"), [("/orders", 1), ("/own-orders", 2)])
+async def test_a_routes_key_tells_twins_apart_only_with_no_window(gate, tool, uid, path, sent):
+    tool.drop()
+    await gate.post(path, json={"order": f"{uid}-7", "amount": uid})
+    for order in (7, 8, 8):
+        await gate.post(path, json={"order": f"{uid}-{order}", "amount": uid})
+    assert len(tool.ledger) == sent
 
 
 async def test_a_twin_with_a_new_key_is_refused_while_the_first_is_unknown(gate, tool, uid):

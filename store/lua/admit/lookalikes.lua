@@ -3,6 +3,7 @@
 -- Such a call is never given the effect's reply as its own.
 
 local Conversations = require('conversations')
+local Groups = require('groups')
 local Identity = require('admit/identity')
 local Indexes = require('indexes')
 local Instructions = require('admit/instructions')
@@ -84,6 +85,7 @@ end
 local function refuse_as_done(call, effect, earlier)
   local reason = is_in_doubt(earlier) and 'lookalike' or 'possible_retry'
   Indexes.forget(effect)
+  Groups.rely_on(earlier, call.terms)
   if TwinSearch.is_from_other_session(call, earlier) then
     return Instructions.refuse(call, 'already_done', 'session', earlier)
   end

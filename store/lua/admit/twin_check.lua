@@ -1,5 +1,6 @@
 -- Whether an effect that has never been sent is only a twin of an earlier one.
 
+local Groups = require('groups')
 local Identity = require('admit/identity')
 local Indexes = require('indexes')
 local Instructions = require('admit/instructions')
@@ -51,6 +52,7 @@ local function judge(call, effect)
   if is_foreign and (terms.effect ~= 'idempotent' or twin.waiter or twin:is_open()) then
     -- The call neither adopts the twin nor names it, so the twin's own caller can still retry.
     Indexes.forget(effect)
+    if twin.state == 'committed' then Groups.rely_on(twin, call.terms) end
     local code = twin.state == 'committed' and 'already_done' or 'completion_unknown'
     return Instructions.refuse(call, code, 'session', twin)
   end
@@ -60,9 +62,20 @@ local function judge(call, effect)
   return instruction
 end
 
+-- A keyed call passes a twin that is still `sent`, which may become unknown while the call waits.
+local function judge_again(call, effect)
+  local terms = effect.terms
+  if not terms.identity or terms.effect == 'idempotent' or effect:last_attempt() then return nil end
+  -- It was let go as a resend, or its caller was promised that it would be delivered.
+  if effect.ground or effect.promised or effect.deliver_by then return nil end
+  local twin = TwinSearch.may_find(terms) and TwinSearch.find(call, terms)
+  if twin and twin.state == 'unknown' then return judge_keyed(call, effect, twin) end
+end
+
 -- A call that passes may have given up its effect, and have its twin as `call.effect` instead.
 function TwinCheck.check(call, effect)
-  if not effect.terms.twin or effect.twinned then return nil end
+  if not effect.terms.twin then return nil end
+  if effect.twinned then return judge_again(call, effect) end
   local instruction = TwinSearch.may_find(effect.terms) and judge(call, effect)
   if instruction then return instruction end
   if call.effect == effect then effect.twinned, effect.twin_since = serial(), nil end
