@@ -5,8 +5,10 @@ caller's may be long gone, and a session that is kept may expire unseen.
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 
 from policy.bodies import jsontext
 from policy.mcp.messages import Message, is_modern, read_tool_call
@@ -23,7 +25,8 @@ from proxy.tools import Tool
 from proxy.upstream import NoAnswer, NotSent, Response
 from proxy.wire.headers import for_caller
 
-_CALL_ID = 1
+# The id of the call that this task prepared last. A server may route its replies by id alone.
+_call_id = ContextVar[str]("call_id")
 _goodbyes = Tasks()  # so that no outcome waits for its session to be closed
 
 
@@ -31,6 +34,7 @@ _goodbyes = Tasks()  # so that no outcome waits for its session to be closed
 async def prepare(tool: Tool, request: Request) -> AsyncIterator[Request]:
     """Raises a Problem if the server will not talk, in which case no tool has run."""
     params = jsontext.loads(b"".join(request.body.chunks()))["params"]
+    _call_id.set(f"effectgate-{os.urandom(8).hex()}")
     try:
         async with asyncio.timeout(client.PATIENCE_S):
             target = request.target or client.endpoint_target(tool.upstream.url)
@@ -50,7 +54,7 @@ async def prepare(tool: Tool, request: Request) -> AsyncIterator[Request]:
 
 
 async def _in_era_of(peer: Peer, params: Message) -> Request:
-    request = peer.request("POST", {"id": _CALL_ID, "method": "tools/call", "params": params})
+    request = peer.request("POST", {"id": _call_id.get(), "method": "tools/call", "params": params})
     for listed in await client.tools_of(peer) if peer.envelope else ():
         if listed["name"] == params["name"]:
             request.headers.update(mirrored(listed.get("inputSchema"), params.get("arguments")))
@@ -61,14 +65,14 @@ async def read_reply(call: Call, response: Response, relay: Relay) -> Reading:
     request = call.request
     peer = Peer(call.tool.transport, request.target, request.headers, {})
     resumer = None if is_modern(request.headers) else peer
-    final = await read_final(response, _CALL_ID, resumer)
     tool_call = read_tool_call(jsontext.loads(b"".join(request.body.chunks())), Headers())
+    final = await read_final(response, tool_call.id, resumer)
     return await judged_with_list(call, tool_call, final, _head(response))
 
 
 async def read_probe(response: Response) -> Reply | None:
     """Only a result counts. A 404 is about the endpoint or the session, not about the effect."""
-    reply = plain_reply(await read_final(response, _CALL_ID), _head(response))
+    reply = plain_reply(await read_final(response, _call_id.get()), _head(response))
     return reply if reply.status == 200 else None
 
 
