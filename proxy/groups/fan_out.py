@@ -227,7 +227,7 @@ class FanOut:
         except Problem as problem:  # its reply was cut short
             answer = Answer(problem=problem)
         finally:
-            branch.effect = call.progress.effect
+            branch.effect = None if _only_met_an_undoing(call) else call.progress.effect
         branch.problem, branch.replayed = answer.problem, answer.replayed
         if answer.problem and answer.problem.code in NOT_ITS_OWN:
             branch.effect = None
@@ -241,6 +241,13 @@ class FanOut:
         leg.committed = effect.state is State.COMMITTED and not effect.undoing
         leg.hangs = is_in_doubt(effect)
         leg.holds_on = leg.hangs and effect.holds
+
+
+def _only_met_an_undoing(call: Call) -> bool:
+    """Whether all that it saw is an earlier call's effect, which is being undone."""
+    effect = call.progress.effect
+    is_being_undone = effect is not None and effect.state is State.COMMITTED and effect.undoing
+    return is_being_undone and call.progress.relay is None
 
 
 def _width(limits: Limits) -> int:

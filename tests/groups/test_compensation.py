@@ -326,3 +326,18 @@ async def test_a_compensation_does_not_repeat_its_member_s_deduplication_key(gat
     (release,) = tool.arrivals("/release")
     assert tool.ledger[0].headers["Idempotence-Key"] == uid
     assert release.headers["Idempotence-Key"] != uid
+
+
+async def test_a_call_that_waited_for_an_undoing_in_vain_is_not_shown_as_done(gate, tool, uid):
+    tool.answer(402, path="/charge")
+    release = tool.hold("/release")
+    reserve = RESERVE | {"key": uid}
+    posted = undoable(gate, uid, reserve, CHARGE)
+    await release
+    rule = {"rule": "all", "deadline": "500ms"}
+    done = await result(undoable(gate, f"{uid}-2", reserve, auth=uid, gather=rule))
+    (await release).answer()
+    await posted
+    assert tool.paths == ["/reserve/a", "/charge", "/release/a"]
+    assert states(done) == {"reserve": "failed"}
+    assert done["branches"]["reserve"]["effect_id"] is None
