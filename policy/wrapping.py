@@ -43,6 +43,7 @@ _NAMES_DATA = re.compile(
 # and must still be known by its retry.
 _NAMES_SURROUNDINGS = re.compile(
     r"SESSION|^(PWD|(VIRTUAL|CONDA_DEFAULT|BASH)_ENV)$"
+    r"|^(GITHUB|GITEA|FORGEJO)_ENV$"  # a file that a CI job makes anew for each step
     r"|^(ITERM2?|KONSOLE|WT|VSCODE|GEMINI_CLI_IDE|npm_(package|lifecycle))_"
 )
 

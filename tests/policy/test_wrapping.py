@@ -57,6 +57,7 @@ def test_identity_follows_what_says_whose_data_it_is():
         *((name, True) for name in ("AZURE_SUBSCRIPTION_ID", "PAYPAL_ENVIRONMENT", "DB_NAME")),
         *((name, True) for name in ("MYSQL_PORT", "MYSQL_PWD", "SMTP_USER", "AWS_CONFIG_FILE")),
         *((name, False) for name in ("PWD", "USER", "VIRTUAL_ENV", "CLAUDE_CODE_SSE_PORT")),
+        *((name, False) for name in ("GITHUB_ENV", "FORGEJO_ENV", "GITEA_ENV")),
         *((name, False) for name in ("ITERM_PROFILE", "WT_PROFILE_ID", "STARSHIP_SESSION_KEY")),
         *((name, False) for name in ("VSCODE_GIT_IPC_AUTH_TOKEN", "CLAUDE_PROJECT_DIR")),
     ],
