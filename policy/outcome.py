@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 from policy import gateways
 from policy.backpressure import error_text, is_rate_limit
+from policy.bodies.content import read_content
 from policy.config import Route
 from policy.effect import EffectClass, Next, State
 from policy.language.expressions import Expression
 from policy.language.interpreter import descend
 from policy.language.scope import Scope, reply_values
-from policy.messages import Reply
+from policy.messages import Body, Reply
 from policy.problems import Problem
 from policy.record import Effect
 from policy.views import effect_values
@@ -97,10 +98,15 @@ def _may_have_lost(fields: list[list[str]], with_response: Scope, reply: Reply) 
     """
     values = with_response["response"]
     is_whole = reply.status == 204 or "Content-Length" in reply.headers
-    if is_whole or isinstance(values.get("body"), dict | list):
+    if is_whole or (isinstance(values.get("body"), dict | list) and _is_json(reply)):
         return False
     in_body = [field for field in fields if field[:1] == ["body"]]
     return bool(in_body) and all(descend(values, field) is None for field in in_body)
+
+
+def _is_json(reply: Reply) -> bool:
+    """Of a body that parses. JSON shows where it ends, while any part of a form is a form."""
+    return read_content(Body(reply.body), reply.headers).kind == "json"
 
 
 def _by_status(scope: Scope, reply: Reply) -> State:

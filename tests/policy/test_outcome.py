@@ -56,3 +56,13 @@ def test_a_predicate_on_headers_needs_no_body():
     route = Gate(outcome={"failed": "response.header.x_error"}).route
     assert not needs_body(route)
     assert outcome(route, 200, headers={"X-Error": "1"}, body_complete=False)[0] == "failed"
+
+
+def test_a_form_that_may_have_been_cut_short_fails_no_write():
+    rule = {"failed": "response.body.ack != 'ok'"}
+    route = Gate(outcome=rule).route
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    assert outcome(route, 200, b"id=7&a", form)[0] == "unknown"
+    assert outcome(route, 200, b"id=7&a", form | {"content-length": "6"})[0] == "failed"
+    assert outcome(route, 200, b"id=7&ack=no", form)[0] == "failed"
+    assert outcome(route, 200, b'{"id": 7}', form)[0] == "failed"
