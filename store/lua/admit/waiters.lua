@@ -91,10 +91,8 @@ function Waiters.reopen(call, effect)
     for _, rule in ipairs({ 'needs', 'approval', 'spends', 'conversation' }) do
       Terms.copy(old, new, rule)
     end
-    if call.ground then
-      Groups.rely_on(effect, new)
-      Resends.prepare(call, effect)
-    end
+    if call.ground or call.continues then Groups.rely_on(effect, new) end
+    if call.ground then Resends.prepare(call, effect) end
     if old.signer then -- the next reply will be the answer to this call's signature
       Terms.copy(old, new, 'credential')
       Terms.copy(old, new, 'signature')
