@@ -25,7 +25,7 @@ class Dialect:
         """The Reader of a delivery."""
         return await read_http_reply(call, response, relay)
 
-    async def read_probe(self, response: Response) -> Reply | None:
+    async def read_probe(self, request: Request, response: Response) -> Reply | None:
         """A probe's whole reply as predicates are to see it, or None if they are not to."""
         body = bytearray(response.take())
         while not response.complete and len(body) <= MAX_JUDGED_BYTES:

@@ -169,7 +169,7 @@ async def _ask(tool: Tool, request: Request, timeout_s: float) -> Reply:
                     raise NoVerdict(f"a gateway answered {response.status} in the tool's place")
                 if not (200 <= response.status < 300 or response.status in (404, 410)):
                     raise NoVerdict(f"the tool answered {response.status}")
-                reply = await dialect.read_probe(response)
+                reply = await dialect.read_probe(prepared, response)
             finally:
                 response.close()
     except TimeoutError:

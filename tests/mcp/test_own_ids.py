@@ -23,5 +23,5 @@ async def test_each_probe_has_its_own_id_and_reads_only_its_own_reply(monkeypatc
             assert own not in ids
             stream = Response(None, 200, "OK", Headers({"Content-Type": "text/event-stream"}))
             stream.feed(event(done("absent", ids[-1])) + event(done("found", own)))
-            assert b"found" in (await own_calls.read_probe(stream)).body
+            assert b"found" in (await own_calls.read_probe(request, stream)).body
             ids.append(own)

@@ -8,7 +8,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
+from typing import Any
 
 from policy.bodies import jsontext
 from policy.mcp.messages import Message, is_modern, read_tool_call
@@ -25,16 +25,13 @@ from proxy.tools import Tool
 from proxy.upstream import NoAnswer, NotSent, Response
 from proxy.wire.headers import for_caller
 
-# The id of the call that this task prepared last. A server may route its replies by id alone.
-_call_id = ContextVar[str]("call_id")
 _goodbyes = Tasks()  # so that no outcome waits for its session to be closed
 
 
 @asynccontextmanager
 async def prepare(tool: Tool, request: Request) -> AsyncIterator[Request]:
     """Raises a Problem if the server will not talk, in which case no tool has run."""
-    params = jsontext.loads(b"".join(request.body.chunks()))["params"]
-    _call_id.set(f"effectgate-{os.urandom(8).hex()}")
+    params = _message(request)["params"]
     try:
         async with asyncio.timeout(client.PATIENCE_S):
             target = request.target or client.endpoint_target(tool.upstream.url)
@@ -54,7 +51,8 @@ async def prepare(tool: Tool, request: Request) -> AsyncIterator[Request]:
 
 
 async def _in_era_of(peer: Peer, params: Message) -> Request:
-    request = peer.request("POST", {"id": _call_id.get(), "method": "tools/call", "params": params})
+    call_id = f"effectgate-{os.urandom(8).hex()}"  # A server may route its replies by id alone.
+    request = peer.request("POST", {"id": call_id, "method": "tools/call", "params": params})
     for listed in await client.tools_of(peer) if peer.envelope else ():
         if listed["name"] == params["name"]:
             request.headers.update(mirrored(listed.get("inputSchema"), params.get("arguments")))
@@ -65,16 +63,20 @@ async def read_reply(call: Call, response: Response, relay: Relay) -> Reading:
     request = call.request
     peer = Peer(call.tool.transport, request.target, request.headers, {})
     resumer = None if is_modern(request.headers) else peer
-    tool_call = read_tool_call(jsontext.loads(b"".join(request.body.chunks())), Headers())
+    tool_call = read_tool_call(_message(request), Headers())
     final = await read_final(response, tool_call.id, resumer)
     return await judged_with_list(call, tool_call, final, _head(response))
 
 
-async def read_probe(response: Response) -> Reply | None:
+async def read_probe(request: Request, response: Response) -> Reply | None:
     """Only a result counts. A 404 is about the endpoint or the session, not about the effect."""
-    reply = plain_reply(await read_final(response, _call_id.get()), _head(response))
+    reply = plain_reply(await read_final(response, _message(request)["id"]), _head(response))
     return reply if reply.status == 200 else None
 
 
 def _head(response: Response) -> Reply:
     return Reply(response.status, for_caller(response.headers), b"", response.reason)
+
+
+def _message(request: Request) -> Any:
+    return jsontext.loads(b"".join(request.body.chunks()))
