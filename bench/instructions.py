@@ -13,8 +13,9 @@ from bench import stage
 from bench.load import Work, shop
 from policy.config import load
 from policy.effect import State
+from policy.hints import Hints
 from policy.messages import Body, Headers, Reply, Request
-from policy.plan import Hints, Planner
+from policy.plan import Planner
 from policy.routes import Router
 from store.connection import StoreConnection
 from store.lease import Lease

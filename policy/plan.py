@@ -22,8 +22,6 @@ from policy.signatures import Signature, find_signature
 from policy.summaries import summary
 from policy.terms import Former, Membership, Name, Need, Resource, Terms
 
-__all__ = ["Hints", "Plan", "Planner", "safe_label"]
-
 _LOCKS_ITS_PATH = ("PUT", "PATCH", "DELETE")
 # The AWS SDKs make up this id for each call, and keep it through their own retries.
 _SDK_CALL_ID = "amz-sdk-invocation-id"
@@ -86,6 +84,7 @@ class Planner:
     ) -> InParts[Plan]:
         """The same as `plan`, with a `yield` after each costly part."""
         tenant = self.tenant(scope)
+        # The copy is shallow, so it gets new lists for what is appended to.
         terms = replace(route.common_terms, upstream=upstream.name, resources=[], needs=[])
         is_read = terms.effect is READ
         if hints.group or route.group or hints.name or hints.after or hints.position:

@@ -10,6 +10,8 @@ from collections import deque
 from time import monotonic
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
 from policy.parts import InParts
 
 # No more than this many run together, so that the store can work on them while the next are run.
@@ -21,18 +23,24 @@ _IDLE_TURN_S = 0.00005
 
 T = TypeVar("T")
 
-_Entry = tuple[float, InParts[Any], asyncio.Future[Any]]  # the first is when it is due
+
+class _Entry(Struct):
+    due_s: float
+    work: InParts[Any]
+    future: asyncio.Future[Any]
+
+
 _waiting: dict[asyncio.AbstractEventLoop, deque[_Entry]] = {}
 
 
 def in_lockstep(work: InParts[T], *, at_once: bool = False) -> asyncio.Future[T]:
     """The futures end in the order in which they were asked for, however many parts each has.
 
-    With `at_once`, the work waits for no more to join it, unless other work is waiting already.
+    With `at_once` the work runs now, unless other work is waiting.
     """
     loop, now_s = asyncio.get_running_loop(), monotonic()
     future = loop.create_future()
-    entry = now_s + LONGEST_WAIT_S, work, future
+    entry = _Entry(now_s + LONGEST_WAIT_S, work, future)
     if loop in _waiting:
         _waiting[loop].append(entry)
     elif at_once:
@@ -47,8 +55,8 @@ def _each_turn(loop: asyncio.AbstractEventLoop, last_turn_s: float) -> None:
     waiting, now_s = _waiting[loop], monotonic()
     if len(waiting) >= MOST_TOGETHER or now_s < last_turn_s + _IDLE_TURN_S:
         _run_oldest(waiting)
-    # A backlog must not build up here, where the store cannot see that its calls have arrived.
-    while waiting and waiting[0][0] <= now_s:
+    # All overdue work runs, because the store cannot order calls that it has not heard of.
+    while waiting and waiting[0].due_s <= now_s:
         _run_oldest(waiting)
     if waiting:
         loop.call_soon(_each_turn, loop, now_s)
@@ -59,7 +67,7 @@ def _each_turn(loop: asyncio.AbstractEventLoop, last_turn_s: float) -> None:
 def _run_oldest(waiting: deque[_Entry]) -> None:
     """Runs all the parts in one go, so that no reload can come between two of them."""
     oldest = [waiting.popleft() for _ in range(min(len(waiting), MOST_TOGETHER))]
-    futures = {work: future for _, work, future in oldest if not future.cancelled()}
+    futures = {entry.work: entry.future for entry in oldest if not entry.future.cancelled()}
     results, errors, unfinished = {}, {}, list(futures)
     while unfinished:
         works, unfinished = unfinished, []

@@ -19,7 +19,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Share(Protocol[T_co]):
-    """One call's part in a run. All of a run's are packed back to back, which is quicker."""
+    """One call's part in a run. It is packed when the run leaves, as many in a row are quicker."""
 
     def pack(self) -> tuple[bytes | str, ...]:
         """The step's arguments. Every share has the same number of them."""
@@ -61,7 +61,7 @@ class SharedRuns:
     def _send(self, shard: Shard) -> None:
         args: list[bytes | str] = []
         packed: _Shares = {}
-        for future, share in self._open.pop(shard, {}).items():
+        for future, share in self._open.pop(shard, {}).items():  # A full run has left already.
             try:
                 args += share.pack()
                 packed[future] = share
@@ -83,6 +83,7 @@ class SharedRuns:
                 _fail(future, failure)
             return
         self._on_step(self._script.name, perf_counter() - began)
+        # The reply to a lone share is not in a list: see lua/shared_run.lua.
         replies = run.result() if len(shares) > 1 else [run.result()]
         for (future, share), reply in zip(shares.items(), replies, strict=True):
             if type(reply) is ReplyError:

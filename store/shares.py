@@ -38,10 +38,10 @@ class AdmitShare(Struct):
 
     def unpack(self, result: Any) -> Admitted:
         admission = self.admission
-        if type(result) is bytes:
+        if type(result) is bytes:  # The short path gives only the effect's progress.
             return Admitted(_SEND, expand_effect(admission.id, admission.terms, result), None)
         instruction, record, reply = result
-        if instruction == b"replay":
+        if instruction == b"replay":  # This is the short path too, with no terms.
             effect = expand_effect(record[0].decode(), admission.terms, record[1])
             return Admitted(_REPLAY, effect, unpack_reply(reply))
         known = unpack_effect(record) if record else None
@@ -67,16 +67,17 @@ class AnsweredShare(Struct):
     effect_id: str
     token: str
     delivery: Delivery
-    cancelled: str
+    cancel_cause: str
     is_sending: bool
     terms: Terms | None
 
     def pack(self) -> tuple[str, ...]:
-        terms, twin, likeness = self.terms, "", ""
-        if terms and terms.twin and self.delivery == "answered" and not self.cancelled:
+        terms, twin, likeness = self.terms, "", ""  # With no twin, it takes the general path.
+        if terms and terms.twin and self.delivery == "answered" and not self.cancel_cause:
             twin, likeness = terms.twin, (terms.is_checked and terms.likeness) or ""
         is_sending = "1" if self.is_sending else ""
-        return self.effect_id, self.token, self.delivery, self.cancelled, is_sending, twin, likeness
+        news = self.effect_id, self.token, self.delivery, self.cancel_cause, is_sending
+        return *news, twin, likeness
 
     def unpack(self, result: Any) -> None:
         pass

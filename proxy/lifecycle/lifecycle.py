@@ -55,7 +55,7 @@ class Lifecycle:
             if conversation := call.plan.terms.conversation:
                 await self.notes.begin(call, conversation)
             answer = await self.plain_reads.answer(call) if call.is_read else None
-            while answer is None:  # It goes round again only to resend a write that is safe.
+            while answer is None:  # It loops only to resend an idempotent or keyed write.
                 admitted = await self.admitter.admit(call, attempt)
                 if isinstance(admitted, Answer):  # A repeat or a refusal is not sent.
                     answer = admitted

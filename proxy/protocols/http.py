@@ -156,8 +156,8 @@ async def _present(
 
 
 async def gather_body(reply: Reply, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes] | None:
-    """Moves `rest` into a body that may be rewritten. Returns what is left of one that is too
-    large, or that breaks off."""
+    """Reads `rest` into `reply.body`. Returns None if that is now whole, or else what is still to
+    relay of a body that is too large, or that breaks off."""
     body, left = bytearray(reply.body), None
     try:
         async for piece in _cut_on_problem(rest):
@@ -172,7 +172,7 @@ async def gather_body(reply: Reply, rest: AsyncIterator[bytes]) -> AsyncIterator
 
 
 async def _broken_off(cut: ConnectionError) -> AsyncIterator[bytes]:
-    yield b""
+    yield b""  # This makes it a generator, so that the cut is raised when it is read.
     raise cut
 
 

@@ -4,9 +4,10 @@ import re
 from urllib.parse import quote
 
 from policy.config import load
+from policy.hints import Hints
 from policy.lint import lint
 from policy.messages import Headers, Request
-from policy.plan import Hints, Planner
+from policy.plan import Planner
 from policy.routes import Router
 
 

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 import pytest
 
 from policy.config import load
+from policy.hints import Hints
 from policy.language.scope import Scope
 from policy.messages import Body, Headers, Request
-from policy.plan import Hints, Planner
+from policy.plan import Planner
 from policy.problems import Code, Problem
 from policy.routes import Router
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from policy.plan import Hints
+from policy.hints import Hints
 from policy.problems import Code, Problem
 from tests.policy.contracts import FORM, JSON, Gate, refused
 
