@@ -24,6 +24,21 @@ def is_in_doubt(effect: Effect) -> bool:
     return is_write and effect.state in (State.SENT, State.UNKNOWN)
 
 
+def is_same_operation(old: Terms, new: Terms) -> bool:
+    """Whether the store would take a call for a repeat of the member that has its name."""
+    digests = new if old.revised else new.former or new
+    is_reworded = new.key_from_template and new.identity == old.identity
+    is_lookalike = (
+        old.resend == new.resend == "checked"
+        and new.effect is not EffectClass.IDEMPOTENT
+        and new.likeness is not None
+        and (old.likeness, old.identity) == (new.likeness, new.identity)
+        and (not (old.currencies and new.currencies) or old.currencies == new.currencies)
+    )
+    is_exact = old.fingerprint == digests.fingerprint
+    return old.upstream == new.upstream and (is_exact or is_reworded or is_lookalike)
+
+
 class Expected(Stored):
     """A member that a gather rule is about. All but the name may be unknown until it arrives."""
 

@@ -60,6 +60,11 @@ class Blanks:
         blank = {f: value for f, value in _HARMLESS.items() if _is_blank(getattr(self._call, f))}
         return self.preview.model_copy(update=blank)
 
+    def reads(self, name: str) -> bool:
+        """Whether a value may come from the result of that call."""
+        chains = (chain for one in self._expressions.values() for chain in one.chains)
+        return any(len(chain) == 1 or chain[1] == name for chain in chains)
+
     def fill(self, results: Mapping[str, Any], allowance: Allowance) -> BatchCall:
         scope = Scope.from_values({"results": results})
 

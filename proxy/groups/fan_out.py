@@ -10,7 +10,7 @@ from policy.config import Limits
 from policy.effect import EffectClass, State
 from policy.groups.batch import MAX_CALLS
 from policy.groups.gather import NOT_ITS_OWN, Standing, Tally
-from policy.groups.group import Group, credential_of, is_in_doubt
+from policy.groups.group import Group, credential_of, is_in_doubt, is_same_operation
 from policy.groups.schedule import MAX_NAMES_SHOWN, Countdown, Schedule, Wait
 from policy.messages import Reply
 from policy.problems import KINDS, Code, Problem
@@ -87,6 +87,29 @@ class FanOut:
             self._withdraw(cause)
             if tasks := [task for index in self._under_way if (task := self._legs[index].task)]:
                 await asyncio.wait(tasks)
+            if self._earlier:
+                self._refuse_changed()
+
+    def _refuse_changed(self) -> None:
+        """A changed call that the store never saw must not pass for the member of its name."""
+        changed: set[str] = set()
+        for leg in (self._legs[index] for index in self._schedule.order):
+            name, branch = leg.draft.posted.name, leg.branch
+            member = self._earlier.get(name)
+            if not member or member.effect.state in (State.FAILED, State.COMPENSATED):
+                continue
+            if call := leg.call if leg.draft.blanks else leg.draft.call:
+                if is_same_operation(member.effect.terms, call.plan.terms):
+                    continue
+            elif not any(map(leg.draft.blanks.reads, changed.intersection(leg.draft.posted.after))):
+                continue
+            changed.add(name)
+            was_judged = branch.effect or self._group_run.unsent.get(name) in NOT_ITS_OWN
+            was_sent = leg.call and leg.call.progress.relay
+            if not (was_judged or was_sent or member.effect.terms.effect is EffectClass.READ):
+                cause = "An earlier call with this name may have happened, with other arguments."
+                branch.problem = Problem(Code.KEY_REUSED, cause)
+                self._group_run.unsent[name] = Code.KEY_REUSED
 
     async def _send_all(self) -> None:
         countdown = Countdown(self._schedule.waits)
