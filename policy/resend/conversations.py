@@ -13,6 +13,13 @@ from policy.verbs import only_reads, words_of
 
 HEADER = "Effect-Conversation"
 _SESSION_HEADER = "Mcp-Session-Id"
+# What mcp-go lists for every tool whose author gave no annotations.
+_SDK_DEFAULTS = {
+    "readOnlyHint": False,
+    "destructiveHint": True,
+    "idempotentHint": False,
+    "openWorldHint": True,
+}
 
 
 def conversation_id(tenant: str, upstream: str, caller: str, scope: Scope, hints: Hints) -> str:
@@ -28,10 +35,19 @@ def conversation_id(tenant: str, upstream: str, caller: str, scope: Scope, hints
 
 def seems_to_read(name: str, listed: Mapping[str, Any]) -> bool:
     """For an MCP tool with no route. `listed` is the server's tools, by name."""
-    annotations = listed.get(name, {}).get("annotations")
-    return (
-        isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
-    ) or only_reads(name)
+    hints = _annotations(listed.get(name, {}))
+    if hints.get("readOnlyHint") is True:
+        return True
+    if not only_reads(name):
+        return False
+    if hints.items() >= _SDK_DEFAULTS.items():  # They say nothing, unless the server marks reads.
+        return not any(_annotations(tool).get("readOnlyHint") is True for tool in listed.values())
+    return hints.get("readOnlyHint") is not False and hints.get("destructiveHint") is not True
+
+
+def _annotations(tool: Mapping[str, Any]) -> Mapping[str, Any]:
+    annotations = tool.get("annotations")
+    return annotations if isinstance(annotations, dict) else {}
 
 
 def unrouted_reads(router: Router, listed: Mapping[str, Any]) -> Iterator[str]:

@@ -121,6 +121,31 @@ async def test_a_tool_that_seems_to_read_may_be_repeated_after_an_error(server, 
     assert [await text(call("list_payments")) for _ in range(3)] == ["Busy", "Busy", "receipt 7"]
 
 
+SDK_DEFAULTS = {
+    "readOnlyHint": False,
+    "destructiveHint": True,
+    "idempotentHint": False,
+    "openWorldHint": True,
+}
+
+
+@pytest.mark.parametrize(
+    "hints", [{"readOnlyHint": False}, {"destructiveHint": True}, SDK_DEFAULTS]
+)
+async def test_annotations_overrule_a_name_that_reads(server, call, hints):
+    server.tools = [*TOOLS, {"name": "deposit_check", "annotations": hints}]
+    server.script = ["Busy"]
+    await call("deposit_check")
+    await call("deposit_check")
+    assert server.calls == ["deposit_check"]
+
+
+async def test_annotations_that_an_sdk_gives_every_tool_do_not(server, call):
+    server.tools = [{"name": n, "annotations": SDK_DEFAULTS} for n in ("pay", "list_payments")]
+    server.script = ["Busy"]
+    assert [await text(call("list_payments")) for _ in range(2)] == ["Busy", "receipt 7"]
+
+
 async def test_an_error_passes_and_its_repeat_needs_another_success(gate, server, call):
     server.script = ["No such folder"]
     assert await text(call("pay")) == "No such folder"
