@@ -37,7 +37,8 @@ class Reading(Struct):
 # Reads a reply until its outcome is known, and relays it on the way if it is a stream.
 Reader = Callable[["Call", Response, Relay], Awaitable[Reading]]
 # Fits a request to its tool for as long as an attempt lasts, for example by opening a session.
-Prepare = Callable[[Tool, Request], AbstractAsyncContextManager[Request]]
+# It is given the id of the effect, if there is one.
+Prepare = Callable[[Tool, Request, str | None], AbstractAsyncContextManager[Request]]
 
 
 class Span(Protocol):

@@ -109,8 +109,8 @@ class Sender:
 
     async def _prepared(self, attempt: Attempt, prepare: Prepare) -> Reading:
         """This lasts as long as the attempt, since ending an MCP session would abort a write."""
-        call = attempt.call
-        async with prepare(call.tool, call.request) as request:
+        call, effect = attempt.call, attempt.clearance.effect
+        async with prepare(call.tool, call.request, effect.id if effect else None) as request:
             return await self._exchange(attempt, replace(call, request=request))
 
     async def _exchange(self, attempt: Attempt, call: Call) -> Reading:

@@ -17,7 +17,9 @@ from proxy.upstream import Response
 
 
 class Dialect:
-    def prepare(self, tool: Tool, request: Request) -> AbstractAsyncContextManager[Request]:
+    def prepare(
+        self, tool: Tool, request: Request, effect_id: str | None = None
+    ) -> AbstractAsyncContextManager[Request]:
         """The request as the tool takes it, good until the block ends. May raise a Problem."""
         return nullcontext(request)
 

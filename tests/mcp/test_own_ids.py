@@ -7,7 +7,8 @@ from policy.messages import Body, Headers, Request
 from proxy.protocols.mcp import client, own_calls
 from proxy.protocols.mcp.peer import Peer
 from proxy.upstream import Response
-from tests.mcp.wire import done, event, message
+from tests.groups.kit import batch, result
+from tests.mcp.wire import done, error, event, message, response
 
 
 async def test_each_probe_has_its_own_id_and_reads_only_its_own_reply(monkeypatch):
@@ -25,3 +26,26 @@ async def test_each_probe_has_its_own_id_and_reads_only_its_own_reply(monkeypatc
             stream.feed(event(done("absent", ids[-1])) + event(done("found", own)))
             assert b"found" in (await own_calls.read_probe(request, stream)).body
             ids.append(own)
+
+
+async def test_the_attempts_of_one_effect_have_one_body(sidecars, tool, uid):
+    bodies = []
+
+    async def serve(request):
+        method, id = request.json["method"], request.json.get("id")
+        if method == "initialize":
+            return request.answer(json=response(id, protocolVersion="2025-06-18", capabilities={}))
+        if method != "tools/call":
+            return request.answer(202) if id is None else request.answer(json=error(-32601, id))
+        bodies.append(request.json)
+        return request.drop() if len(bodies) == 1 else request.answer(json=done(id=id))
+
+    tool.serve("", serve)
+    route = {"tool": "pay", "effect": "irreversible", "resend": "keyed"}
+    gate = await sidecars.start({"upstreams": {"b": {"protocol": "mcp", "routes": {"pay": route}}}})
+    for name in ("one", "two"):
+        member = {"name": name, "tool": "pay", "arguments": {"order": name}}
+        assert (await result(batch(gate, uid, member)))["outcome"] == "met"
+    lost, resent, other = bodies
+    assert lost == resent
+    assert other["id"] != lost["id"]

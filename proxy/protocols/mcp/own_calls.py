@@ -29,14 +29,18 @@ _goodbyes = Tasks()  # so that no outcome waits for its session to be closed
 
 
 @asynccontextmanager
-async def prepare(tool: Tool, request: Request) -> AsyncIterator[Request]:
+async def prepare(
+    tool: Tool, request: Request, effect_id: str | None = None
+) -> AsyncIterator[Request]:
     """Raises a Problem if the server will not talk, in which case no tool has run."""
     params = _message(request)["params"]
+    # A server may route its replies by id alone, and may compare the bodies under one key.
+    call_id = f"effectgate-{effect_id or os.urandom(8).hex()}"
     try:
         async with asyncio.timeout(client.PATIENCE_S):
             target = request.target or client.endpoint_target(tool.upstream.url)
             peer = await client.connect(tool.transport, target, request.headers)
-            prepared = await _in_era_of(peer, params)
+            prepared = await _in_era_of(peer, call_id, params)
     except (NotSent, NoAnswer, TimeoutError) as failure:
         cause = f"No call reached the tool: {str(failure) or 'its server did not answer in time'}."
         code = failure.code if isinstance(failure, NotSent) else Code.UPSTREAM_UNREACHABLE
@@ -50,8 +54,7 @@ async def prepare(tool: Tool, request: Request) -> AsyncIterator[Request]:
         _goodbyes.spawn(client.disconnect(peer))
 
 
-async def _in_era_of(peer: Peer, params: Message) -> Request:
-    call_id = f"effectgate-{os.urandom(8).hex()}"  # A server may route its replies by id alone.
+async def _in_era_of(peer: Peer, call_id: str, params: Message) -> Request:
     request = peer.request("POST", {"id": call_id, "method": "tools/call", "params": params})
     for listed in await client.tools_of(peer) if peer.envelope else ():
         if listed["name"] == params["name"]:
