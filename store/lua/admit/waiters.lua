@@ -91,7 +91,9 @@ function Waiters.reopen(call, effect)
     for _, rule in ipairs({ 'needs', 'approval', 'spends', 'conversation' }) do
       Terms.copy(old, new, rule)
     end
-    if call.ground or call.continues then Groups.rely_on(effect, new) end
+    -- Every MCP call names a round, but an idempotent one is sent again without continuing any.
+    local continues = call.continues and new.effect ~= 'idempotent'
+    if call.ground or continues then Groups.rely_on(effect, new) end
     if call.ground then Resends.prepare(call, effect) end
     if old.signer then -- the next reply will be the answer to this call's signature
       Terms.copy(old, new, 'credential')
