@@ -94,7 +94,12 @@ function Endings.answered(id, token, delivery, cancelled, is_sending)
     attempt.cancelled = true
     effect:note_cancellation(cancelled, effect:is_read()) -- a sent write runs on
   end
-  if effect.caller == token then effect.delivery = delivery end
+  -- This step may be late, and tell of a 202 or a handle that the outcome has since made void.
+  local is_void = effect.delivery == 'abandoned' and effect:was_unknown()
+  if effect.caller == token and not is_void then
+    effect.delivery = delivery
+    Roles.review_answer(effect)
+  end
   Indexes.save(effect)
   if has_role then Roles.track(effect, token) end
 end

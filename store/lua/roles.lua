@@ -78,6 +78,23 @@ local function review_accepted(effect)
   end
 end
 
+-- A 202 or a task's handle only says that the outcome will follow. If that turns out unknown, the
+-- caller will retry, so its twin must find the effect.
+function Roles.review_answer(effect)
+  if effect.state ~= 'unknown' or not effect.delivery then return end
+  local attempt, is_void = effect:last_attempt(), effect.delivery == 'answered'
+  if effect.promised then
+    -- The store may not have heard yet that the caller has its 202.
+    is_void = is_void or effect.caller ~= attempt.token and effect.caller ~= effect.waiter
+    -- An idempotent twin does no harm, and must keep its own place in line.
+    is_void = is_void and effect.terms.effect ~= 'idempotent'
+  else
+    -- If the attempt ended with a reply, its worker has judged whether that is an answer.
+    is_void = is_void and not attempt.open and not attempt.status
+  end
+  if is_void then effect.delivery = 'abandoned' end
+end
+
 -- The effect that this failed compensation was to undo, if that is still to be done.
 function Roles.still_to_undo(effect)
   local original = effect.state == 'failed' and effect.terms.undoes
@@ -95,6 +112,7 @@ end
 -- Saves an effect after an attempt or a wait has ended.
 function Roles.conclude(effect)
   redeliver(effect)
+  Roles.review_answer(effect)
   if effect.promised then review_accepted(effect) end
   if effect.terms.serves and effect.state ~= effect.indexed.state then report_follow_up(effect) end
   Indexes.save(effect)

@@ -360,6 +360,19 @@ async def test_only_a_key_stops_a_repeat_before_a_tasks_end_is_seen(gate, tool, 
     )
 
 
+async def test_the_twin_of_a_task_whose_worker_died_is_not_sent(sidecars, tool, uid):
+    gate = await sidecars.start("store: {lease: 1s}\ndefaults: {settle: 100ms}" + CONFIG)
+    reply, _ = await begun_task(gate, tool, "checked", uid)
+    tool.answer(json=done())
+    await call(gate, "get_order", {})  # By its end, the store has heard that the handle was taken.
+    await gate.restart()
+    await gate.until_state(reply.id, "unknown")
+    tool.answer(json=done())
+    again = await call(gate, "checked", {"order": uid})
+    assert [a.json["params"].get("name") for a in tool.ledger].count("checked") == 1
+    assert code(again) == "completion_unknown"
+
+
 async def test_the_twin_of_a_task_that_was_only_slow_is_a_new_call(gate, tool, uid):
     reply, poll = await begun_task(gate, tool, "report", uid)
     await gate.until_state(reply.id, "unknown")

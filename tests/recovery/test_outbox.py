@@ -19,6 +19,7 @@ upstreams:
       charge: {match: POST /charges, effect: irreversible, provides: "paid:{body.order}"}
       doc: {match: "PUT /docs/{id}", effect: idempotent, resources: "doc:{path.id}"}
       plain: {match: POST /plain, effect: irreversible, outbox: false}
+      keyed: {match: POST /keyed, effect: irreversible, resend: keyed}
       judged:
         match: POST /judged
         effect: irreversible
@@ -127,6 +128,38 @@ async def test_it_is_sent_again_only_if_that_is_safe(
     later = await gate.post("/charges", json={"order": uid}, prefer=ASYNC)
     await gate.until_state(later.id, "committed")
     assert len(tool.arrivals(path)) == sends
+
+
+@pytest.mark.parametrize("status", [None, 500])
+async def test_the_keyless_repeat_of_an_unknown_one_is_not_sent(gate, tool, uid, status):
+    tool.answer(status) if status else tool.drop()
+    accepted = await gate.post("/emails", json=uid, prefer=ASYNC)
+    await gate.until_state(accepted.id, "unknown")
+    again = await gate.post("/emails", json=uid)
+    assert len(tool.ledger) == 1
+    assert (again.json["code"], again.id) == ("completion_unknown", accepted.id)
+
+
+async def test_the_keyless_repeat_of_one_that_is_being_sent_again_joins_it(gate, tool, uid):
+    tool.drop()
+    held = tool.hold()
+    accepted = await gate.post("/keyed", json=uid, prefer=ASYNC)
+    await held
+    repeats = [await gate.post("/keyed", json=uid, prefer=ASYNC) for _ in range(2)]
+    (await held).answer()
+    for repeat in repeats:
+        await gate.until_state(repeat.id, "committed")
+    assert {arrival.id for arrival in tool.ledger} == {accepted.id}
+
+
+async def test_one_twin_is_taken_for_the_retry_of_one_that_a_probe_found(gate, tool, uid):
+    tool.drop("/probed")
+    accepted = await gate.post("/probed", json=uid, prefer=ASYNC)
+    await gate.until_state(accepted.id, "committed")
+    assert (await gate.post("/probed", json=uid)).id == accepted.id
+    assert len(tool.arrivals("/probed")) == 1
+    await gate.post("/probed", json=uid)
+    assert len(tool.arrivals("/probed")) == 2
 
 
 async def test_one_that_a_probe_finds_absent_is_sent_again(gate, tool, uid):

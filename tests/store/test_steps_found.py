@@ -4,7 +4,7 @@ import pytest
 
 from store.lease import OpenAttempt
 from tests.store.model.contracts import SETTLE_MS, terms_of
-from tests.store.model.rig import LEASE_MS
+from tests.store.model.rig import LEASE_MS, finish
 from tests.store.model.world import World
 
 
@@ -83,3 +83,23 @@ def test_an_earlier_attempt_that_was_restored_ends_with_its_worker(world):
         world.sweep()
 
     assert world.begin(terms_of("put", key="next")).instruction.kind == "send"
+
+
+def test_a_202_that_the_store_hears_of_late_leaves_its_unknown_effect_abandoned(world):
+    accepted = world.begin(terms_of("refund"), defer=True)
+    world.sweep()
+    delivery = world.calls[-1]
+    world.send(delivery, "500 after the commit")
+    world.reply(delivery)
+    world.resolve(world.rig.effect(accepted.effect.id))
+
+    async def hear_of_the_202():
+        args = (world.shard, accepted.effect.id, accepted.token, "answered", "")
+        await world.ledger.answered(*args, terms=accepted.effect.terms)
+
+    finish(hear_of_the_202())
+    twin = world.begin(terms_of("refund"))
+
+    if twin.phase == "cleared":
+        world.send(twin)
+    assert len(world.tool.ledger) == 1
