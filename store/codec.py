@@ -123,6 +123,10 @@ def unpack_effect(record: Record) -> Effect:
     return effect
 
 
+def unpack_effect_if_any(record: Record | None) -> Effect | None:
+    return unpack_effect(record) if record else None
+
+
 def expand_effect(effect_id: str, terms: Terms, progress: bytes) -> Effect:
     """The effect that the short path's progress stands for, as `expand` in lua/records.lua."""
     numbers = _SHORT_PROGRESS.unpack_from(progress)

@@ -8,7 +8,7 @@ from msgspec import msgpack
 
 from policy.record import Effect
 from policy.terms import Stored
-from store.codec import pack, unpack_effect
+from store.codec import pack, unpack_effect_if_any
 from store.connection import Script
 from store.ledger import Ledger
 from store.scripts import load_step
@@ -53,4 +53,4 @@ async def _decide(
     if shard is None:
         return "missing", None
     result, record = await ledger.run(step, shard, pack(decision))
-    return cast(Decided, result.decode()), unpack_effect(record) if record else None
+    return cast(Decided, result.decode()), unpack_effect_if_any(record)

@@ -11,10 +11,10 @@ from policy.messages import Reply
 from policy.record import Delivery, Effect
 from policy.terms import Terms
 from store.codec import (
-    Record,
     pack,
     pack_reply,
     unpack_effect,
+    unpack_effect_if_any,
     unpack_reply,
 )
 from store.connection import Script, StepError, StoreConnection, StoreUnavailable
@@ -43,10 +43,6 @@ _RESOLVE = load_step("resolve")
 _SHOW = load_step("show")
 _SWEEP = load_step("sweep")
 _POSTPONE = load_step("postpone")
-
-
-def _effect(record: Record | None) -> Effect | None:
-    return unpack_effect(record) if record else None
 
 
 class Ledger:
@@ -91,7 +87,7 @@ class Ledger:
         return await self._record(shard, RecordShare(ending, reply, terms))
 
     async def withdraw(self, shard: Shard, withdrawal: Withdrawal) -> Effect | None:
-        return _effect(await self.run(_WITHDRAW, shard, pack(withdrawal)))
+        return unpack_effect_if_any(await self.run(_WITHDRAW, shard, pack(withdrawal)))
 
     def answered(
         self,
@@ -124,7 +120,7 @@ class Ledger:
         if shard is None:
             return "missing", None
         result, record = await self.run(_RESOLVE, shard, pack(resolution), pack_reply(reply))
-        return cast(Resolved, result.decode()), _effect(record)
+        return cast(Resolved, result.decode()), unpack_effect_if_any(record)
 
     async def show(self, effect_id: str, *, whole: bool = False, wake: str = "") -> Shown | None:
         """`whole` adds the reply and the sealed request. The token `wake` is woken on news."""

@@ -13,7 +13,7 @@ from store.codec import (
     pack,
     pack_reply,
     pack_terms,
-    unpack_effect,
+    unpack_effect_if_any,
     unpack_reply,
 )
 from store.short_path import pack_short_call, pack_short_ending
@@ -44,7 +44,7 @@ class AdmitShare(Struct):
         if instruction == b"replay":  # This is the short path too, with no terms.
             effect = expand_effect(record[0].decode(), admission.terms, record[1])
             return Admitted(_REPLAY, effect, unpack_reply(reply))
-        known = unpack_effect(record) if record else None
+        known = unpack_effect_if_any(record)
         return Admitted(_unpack_instruction(instruction), known, unpack_reply(reply))
 
 
@@ -60,7 +60,7 @@ class RecordShare(Struct):
     def unpack(self, result: Any) -> Effect | None:
         if self.terms and type(result) is bytes:
             return expand_effect(self.ending.id, self.terms, result)
-        return unpack_effect(result) if result else None
+        return unpack_effect_if_any(result)
 
 
 class AnsweredShare(Struct):
