@@ -94,9 +94,9 @@ function Endings.answered(id, token, delivery, cancelled, is_sending)
     attempt.cancelled = true
     effect:note_cancellation(cancelled, effect:is_read()) -- a sent write runs on
   end
-  -- This step may be late, and tell of a 202 or a handle that the outcome has since made void.
-  local is_void = effect.delivery == 'abandoned' and effect:was_unknown()
-  if effect.caller == token and not is_void then
+  -- This step may be late, and tell of a 202 or a handle that the outcome has since outdated.
+  local is_outdated = effect.delivery == 'abandoned' and effect:was_unknown()
+  if effect.caller == token and not is_outdated then
     effect.delivery = delivery
     Roles.review_answer(effect)
   end

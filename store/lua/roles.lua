@@ -82,17 +82,17 @@ end
 -- caller will retry, so its twin must find the effect.
 function Roles.review_answer(effect)
   if effect.state ~= 'unknown' or not effect.delivery then return end
-  local attempt, is_void = effect:last_attempt(), effect.delivery == 'answered'
+  local attempt, will_retry = effect:last_attempt(), effect.delivery == 'answered'
   if effect.promised then
     -- The store may not have heard yet that the caller has its 202.
-    is_void = is_void or effect.caller ~= attempt.token and effect.caller ~= effect.waiter
+    will_retry = will_retry or effect.caller ~= attempt.token and effect.caller ~= effect.waiter
     -- An idempotent twin does no harm, and must keep its own place in line.
-    is_void = is_void and effect.terms.effect ~= 'idempotent'
+    will_retry = will_retry and effect.terms.effect ~= 'idempotent'
   else
     -- If the attempt ended with a reply, its worker has judged whether that is an answer.
-    is_void = is_void and not attempt.open and not attempt.status
+    will_retry = will_retry and not attempt.open and not attempt.status
   end
-  if is_void then effect.delivery = 'abandoned' end
+  if will_retry then effect.delivery = 'abandoned' end
 end
 
 -- The effect that this failed compensation was to undo, if that is still to be done.
