@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
 
-from policy.bodies import forms, jsontext
+from policy.bodies import forms, jsontext, steady
 from policy.bodies.content import Content, canonical_pairs
 from policy.config import Route, Upstream
 from policy.language.scope import Scope
@@ -214,15 +214,33 @@ def fingerprints(
     current = former = _arguments_digest(upstream, route, scope, digest_key, _UNSIGNED)
     if signature and (signature.fields or signature.in_body):
         current = _arguments_digest(upstream, route, scope, digest_key, signature)
+    headers = scope.request.headers
     accounts_only = bool(route.fingerprint) or scope.tool is not None
-    if named := operation_headers(scope.request.headers, accounts_only=accounts_only):
+    is_wrapped = not accounts_only and (
+        "content-encoding" in headers or "multipart/" in headers.get("content-type", "").lower()
+    )
+    if is_wrapped and (body := _steady_body(scope, signature)):
+        current = _arguments_digest(
+            upstream, route, scope, digest_key, signature or _UNSIGNED, body
+        )
+    if named := operation_headers(headers, accounts_only=accounts_only):
         # Scope headers have been counted already, and a key is no argument.
         counted = {name.lower() for name in (*upstream.scope_headers, upstream.key_header or "")}
         if parts := [f"{name}:{value}" for name, value in named if name not in counted]:
             current = digest("operation", current, *parts, key=digest_key)
-    if not accounts_only and any(filenames := _encoded_filenames(scope)):
+    if is_wrapped and any(filenames := _encoded_filenames(scope)):
         current = digest("filenames", current, *filenames, key=digest_key)
     return current, former
+
+
+def _steady_body(scope: Scope, signature: Signature | None) -> Iterable[bytes] | None:
+    """What stands for a body in which `_add_body` would count a boundary or an encoding."""
+    if signature and signature.in_body:
+        return None
+    with suppress(Problem):
+        if not steady.has_nested_parts(scope.content):
+            return None
+    return steady.steady_bytes(scope.request.body, scope.request.headers)
 
 
 def _encoded_filenames(scope: Scope) -> list[str]:
@@ -238,7 +256,12 @@ def _encoded_filenames(scope: Scope) -> list[str]:
 
 
 def _arguments_digest(
-    upstream: Upstream, route: Route, scope: Scope, digest_key: bytes, signature: Signature
+    upstream: Upstream,
+    route: Route,
+    scope: Scope,
+    digest_key: bytes,
+    signature: Signature,
+    steady_body: Iterable[bytes] | None = None,
 ) -> str:
     request = scope.request
     names = upstream.scope_headers
@@ -265,7 +288,11 @@ def _arguments_digest(
             fields = canonical_pairs(pairs).decode()
         line = ("http", request.method, fields, str(len(segments)), *segments)
         state.update(_framed(opening + line))
-        _add_body(state, scope, signature)
+        if steady_body is None:
+            _add_body(state, scope, signature)
+        else:
+            for chunk in steady_body:
+                state.update(chunk)
     return state.hexdigest()
 
 

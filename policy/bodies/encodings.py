@@ -68,6 +68,11 @@ def _codings(content_encoding: str | None) -> list[str]:
     return [name for name in names if name not in ("", "identity")]
 
 
+def is_gzip(content_encoding: str) -> bool:
+    """Whether the outermost coding is gzip."""
+    return _codings(content_encoding)[-1:] == ["gzip"]
+
+
 def decode(body: bytes, content_encoding: str | None, limit: int) -> bytes:
     """The body without its codings. Raises `too_large` past `limit` bytes, or `invalid_request`."""
     codings = _codings(content_encoding) if content_encoding and body else []
