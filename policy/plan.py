@@ -34,6 +34,7 @@ class Plan(Struct, frozen=True):
     terms: Terms
     tenant: str  # empty with no `tenant` setting
     recorded: bool  # False for a read that the store need not hear of
+    fleet_key: bytes | None = None  # that its digests began under, unless they come from the store
 
 
 def safe_label(text: str) -> str:
@@ -64,6 +65,7 @@ class Planner:
         """A worker learns its fleet's key from the store, which may answer late."""
         fits = len(digest_key) <= blake2b.MAX_KEY_SIZE
         self._digest_key = digest_key if fits else blake2b(digest_key).digest()
+        self._fleet_key = digest_key  # last, as a thread may be planning
 
     def tenant(self, scope: Scope) -> str:
         if self._tenant is None:
@@ -83,7 +85,7 @@ class Planner:
         self, upstream: Upstream, route: Route, scope: Scope, hints: Hints
     ) -> InParts[Plan]:
         """The same as `plan`, with a `yield` after each costly part."""
-        tenant = self.tenant(scope)
+        tenant, fleet_key = self.tenant(scope), self._fleet_key
         # The copy is shallow, so it gets new lists for what is appended to.
         terms = replace(route.common_terms, upstream=upstream.name, resources=[], needs=[])
         is_read = terms.effect is READ
@@ -137,7 +139,7 @@ class Planner:
             terms.spends = spends(upstream, route, scope, terms)
         if route.approve:
             terms.approval = approval(upstream, route, scope, terms, self._digest_key)
-        return Plan(upstream, route, scope, terms, tenant, recorded)
+        return Plan(upstream, route, scope, terms, tenant, recorded, fleet_key)
 
     def _view_path(self, terms: Terms, upstream: Upstream, scope: Scope, tenant: str) -> None:
         """A GET with no route takes the lock that a PUT to its path would, and so has a view."""

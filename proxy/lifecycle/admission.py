@@ -214,6 +214,8 @@ class _Applicant:
             raise Problem(Code.SHUTTING_DOWN)
         if not store.is_usable or (store.is_read_only and not self._lease.holds):
             raise refusals.store_down()
+        if call.plan.fleet_key != store.fleet.digest_key and call.plan.fleet_key:
+            raise refusals.store_down()  # Under another key, its digests would match nothing.
         if self._reservation:
             await self._reservation.prepare(admission)
         if call.plan.terms.is_checked:
