@@ -193,6 +193,7 @@ class CallMaker:
         plan = self._planner.plan(tool.upstream, route, scope, hints)
         if plan.tenant != self._ledger.tenant:
             raise invalid("It is for another tenant than the batch.")
+        plan.terms.seems_to_read = False  # Annotations, unknown here, may overrule the name.
         if plan.terms.member:
             plan.terms.member.batch = self._batch_id
         if route.effect is EffectClass.READ:  # so that a repeat of the batch knows it again

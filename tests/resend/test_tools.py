@@ -6,6 +6,7 @@ import pytest
 
 from policy.resend.error_texts import reads_as_refusal
 from policy.verbs import only_reads
+from tests.groups.kit import batch, errors
 from tests.mcp import wire
 from tests.resend.talk import SETTLE_S
 from tests.support.waiting import until
@@ -119,6 +120,16 @@ async def test_a_tool_that_seems_to_read_is_a_look(server, call, read):
 async def test_a_tool_that_seems_to_read_may_be_repeated_after_an_error(server, call):
     server.script = ["Busy", "Busy"]
     assert [await text(call("list_payments")) for _ in range(3)] == ["Busy", "Busy", "receipt 7"]
+
+
+async def test_in_a_batch_a_name_alone_does_not_make_a_tool_read(gate, server, uid):
+    server.tools = [*TOOLS, {"name": "deposit_check", "annotations": {"destructiveHint": True}}]
+    server.script = ["Timed out"]
+    member = {"name": "a", "upstream": "bank", "tool": "deposit_check", "arguments": {"order": uid}}
+    for _ in range(2):
+        posted = await batch(gate, uid, member)
+    assert server.calls == ["deposit_check"]
+    assert errors(posted.json) == {"a": "completion_unknown"}
 
 
 SDK_DEFAULTS = {
