@@ -92,16 +92,17 @@ def _is_meant_for(test: Expression, with_response: Scope, reply: Reply) -> bool:
 
 
 def _may_have_lost(fields: list[list[str]], with_response: Scope, reply: Reply) -> bool:
-    """Whether the body may lack these fields only because the tool died while it wrote them.
+    """Whether the tool may have died before it had written these fields in full.
 
     A body with no length can end at the close of its connection, and so does a crash.
     """
     values = with_response["response"]
-    is_whole = reply.status == 204 or "Content-Length" in reply.headers
-    if is_whole or (isinstance(values.get("body"), dict | list) and _is_json(reply)):
-        return False
     in_body = [field for field in fields if field[:1] == ["body"]]
-    return bool(in_body) and all(descend(values, field) is None for field in in_body)
+    if not in_body or reply.status == 204 or "Content-Length" in reply.headers:
+        return False
+    if not reply.ends_at_close and any(descend(values, field) is not None for field in in_body):
+        return False
+    return not (isinstance(values.get("body"), dict | list) and _is_json(reply))
 
 
 def _is_json(reply: Reply) -> bool:

@@ -20,6 +20,8 @@ MAX_JUDGED_BYTES = 4 * 1024 * 1024
 async def read_http_reply(call: Call, response: Response, relay: Relay) -> Reading:
     route = call.plan.route
     reply = Reply(response.status, for_caller(response.headers), response.take(), response.reason)
+    if route.outcome_tests:
+        reply.ends_at_close = response.ends_at_close
     if response.complete:
         return Reading(await judge_reply(call, reply), reply)
 

@@ -170,7 +170,7 @@ class ToolConnection(asyncio.Protocol):
     def eof_received(self) -> None:
         self._report_idle_close()
         self._reusable = False
-        if self._response and _ends_at_close(self._response):
+        if self._response and self._response.ends_at_close:
             self._finish()
         elif self._request:
             self.transport.abort()  # a polite close would wait for an upload that nobody reads
@@ -297,8 +297,3 @@ class ToolConnection(asyncio.Protocol):
 def _declares_body(response: Response) -> bool:
     headers = response.headers
     return "Transfer-Encoding" in headers or headers.get("Content-Length", "0") != "0"
-
-
-def _ends_at_close(response: Response) -> bool:
-    codings = ",".join(response.headers.getall("Transfer-Encoding", ()))
-    return "Content-Length" not in response.headers and "chunked" not in codings.lower()

@@ -58,6 +58,11 @@ class Response:
         """The whole body has arrived and has been handed out."""
         return self.connection is None and self._failure is None and not self._pieces
 
+    @property
+    def ends_at_close(self) -> bool:
+        codings = ",".join(self.headers.getall("Transfer-Encoding", ()))
+        return "Content-Length" not in self.headers and "chunked" not in codings.lower()
+
     def take(self) -> bytes:
         """What has arrived since the last call, without waiting."""
         data = b"".join(self._pieces)

@@ -11,6 +11,7 @@ upstreams:
         effect: irreversible
         outcome: {failed: "!(response.body.ok)"}
       unequal: {<<: *write, match: POST /unequal, outcome: {failed: response.body.is != 'paid'}}
+      text: {<<: *write, match: POST /text, outcome: {failed: response.body != 'paid'}}
       error: {<<: *write, match: POST /error, outcome: {failed: response.body.error}}
       no_error: {<<: *write, match: POST /no-error, outcome: {committed: "!(response.body.error)"}}
       vouched:
@@ -79,3 +80,23 @@ async def test_nor_does_it_fail_a_success_whose_tool_died_before_the_field(
     retry = await gate.post(path, json=uid, key=uid)
     assert len(tool.ledger) == 1
     assert retry.code == "completion_unknown"
+
+
+@pytest.mark.parametrize(("path", "part"), [("/unequal", b"id=7&is=pa"), ("/text", b"pa")])
+async def test_nor_one_whose_tool_died_inside_the_value(gate, tool, uid, path, part):
+    call = gate.post(path, json=uid, key=uid)
+    head = b"HTTP/1.0 200 OK\r\nContent-Type: application/x-www-form-urlencoded\r\n\r\n"
+    (await tool.hold()).drop((head if b"=" in part else b"HTTP/1.0 200 OK\r\n\r\n") + part)
+    await call
+    retry = await gate.post(path, json=uid, key=uid)
+    assert len(tool.ledger) == 1
+    assert retry.code == "completion_unknown"
+
+
+async def test_a_refusal_in_chunks_shows_its_end_and_fails_the_write(gate, tool, uid):
+    call = gate.post("/text", json=uid, key=uid)
+    arrival = await tool.hold()
+    arrival.begin(200)
+    await arrival.send(b"declined")
+    arrival.end()
+    assert (await call).state == "failed"
