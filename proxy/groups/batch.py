@@ -93,8 +93,7 @@ class Batches:
                     if is_open:
                         await fan_out.run()
                     else:
-                        for branch in fan_out.branches.values():
-                            branch.problem = Problem(Code.GROUP_CLOSED)
+                        fan_out.refuse_as_closed()
             except StoreUnavailable as failure:
                 if failure.full and earlier:
                     in_order = [drafts[index] for index in planned.order]

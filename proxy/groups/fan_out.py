@@ -69,6 +69,12 @@ class FanOut:
         for name in names:
             self.branches[name].cancelled = self._group_run.unsent[name] = "rule met"
 
+    def refuse_as_closed(self) -> None:
+        """In place of `run`."""
+        for branch in self.branches.values():
+            branch.problem = Problem(Code.GROUP_CLOSED)
+        self._refuse_changed()
+
     async def run(self) -> None:
         """Returns once the rule is decided, its deadline has passed, or no call is left."""
         cause = "caller left"

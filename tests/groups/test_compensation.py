@@ -175,6 +175,19 @@ async def test_a_closed_group_takes_no_write(gate, tool, uid):
     assert tool.paths == ["/reserve/a", "/charge", "/release/a"]
 
 
+async def test_a_changed_call_to_a_closed_group_does_not_pass_for_the_old_one(gate, tool, uid):
+    async def post(seats):
+        done = await result(undoable(gate, uid, RESERVE | {"json": seats}, CHARGE))
+        return states(done)["reserve"], errors(done).get("reserve")
+
+    tool.answer(402, path="/charge")
+    tool.answer(400, path="/release")
+    await post(1)
+    assert await post(1) == ("committed", "group_closed")
+    assert await post(2) == ("failed", "key_reused")
+    assert [arrival.json for arrival in tool.arrivals("/reserve")] == [1]
+
+
 async def test_a_repeat_from_outside_waits_for_the_undoing_and_is_a_new_effect(gate, tool, uid):
     tool.answer(402, path="/charge")
     release = tool.hold("/release")
