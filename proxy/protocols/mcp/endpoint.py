@@ -61,12 +61,19 @@ class McpEndpoint:
         if tool_call is None:
             return await self._pass_on(inbound, request, message)
         exchange = Exchange(
-            server, self.sessions, self.planner, self.store, inbound, request, tool_call
+            server,
+            self.sessions,
+            self.planner,
+            self.store,
+            inbound,
+            request,
+            tool_call,
+            self.lifecycle,
         )
         if tool_call.is_modern:
             await self.lifecycle.serve(exchange)
             return None
-        return await exchange.serve_until_cancelled(self.lifecycle)
+        return await exchange.serve_until_cancelled()
 
     async def _pass_on(self, inbound: Inbound, request: Request, message: Message) -> None:
         try:

@@ -45,9 +45,13 @@ class Exchange(ToolCaller):
         inbound: Inbound,
         request: Request,
         tool_call: ToolCall,
+        lifecycle: Lifecycle,
     ) -> None:
-        super().__init__(server, planner, store, inbound.headers, request, tool_call, monotonic())
-        self._sessions, self._inbound = sessions, inbound
+        headers, is_alone = inbound.headers, lifecycle.is_idle
+        super().__init__(
+            server, planner, store, headers, request, tool_call, monotonic(), is_alone=is_alone
+        )
+        self._sessions, self._inbound, self._lifecycle = sessions, inbound, lifecycle
         self._output: Inbound | EarlyStream = inbound
         self._scope: asyncio.Timeout | None = None  # expiring it is how a cancel interrupts
         self._is_cancelled = self._may_be_cancelled = False
@@ -74,13 +78,13 @@ class Exchange(ToolCaller):
         name = self._server.tool.name
         await self._output.send(refuse_unplanned(reply, name, self._route, "POST", problem))
 
-    async def serve_until_cancelled(self, lifecycle: Lifecycle) -> None:
+    async def serve_until_cancelled(self) -> None:
         """For a legacy client, which cancels with a request of its own."""
         # This comes before the plan, which may have to wait for the server's list of tools.
         forget = self._sessions.add(self, self._server.tool, self._request)
         try:
             async with asyncio.timeout(None) as self._scope:
-                await lifecycle.serve(self)
+                await self._lifecycle.serve(self)
         except (TimeoutError, NotReceived) as ending:
             if not (self._is_cancelled or isinstance(ending, NotReceived)):
                 raise

@@ -10,6 +10,7 @@ from policy.mcp import elicitation, structured
 from policy.mcp.messages import FIRST_ROUND, Message, ToolCall, is_modern, read_hints
 from policy.mcp.results import as_reply, replayed, stored_response
 from policy.messages import Headers, Reply, Request
+from policy.parts import InParts, finish
 from policy.plan import Planner
 from policy.problems import Code
 from policy.resend import conversations
@@ -19,7 +20,8 @@ from proxy.calls.answer import Answer
 from proxy.calls.call import Call, Progress
 from proxy.calls.control_refusals import awaits_approval
 from proxy.calls.sealed_request import seal
-from proxy.offload import decoded_size, offload, release_if_large
+from proxy.lockstep import in_lockstep
+from proxy.offload import SMALL_BYTES, decoded_size, offload, release_if_large
 from proxy.protocols.mcp.client import tools_by_name
 from proxy.protocols.mcp.peer import Peer
 from proxy.protocols.mcp.questions import open_question
@@ -43,7 +45,11 @@ class ToolCaller(ABC):
         request: Request,
         tool_call: ToolCall,
         arrived_s: float,
+        *,
+        is_alone: bool,
     ) -> None:
+        """A call that `is_alone` is planned at once, as no other would join it in lockstep."""
+        self._is_alone = is_alone
         self._server, self._planner, self._store = server, planner, store
         self._headers, self._request, self._tool_call = clients_headers, request, tool_call
         self.id = tool_call.id
@@ -111,13 +117,18 @@ class ToolCaller(ABC):
         if conversations.needs_listing(tool.upstream, route):
             release_if_large(scope, tool_call)
             self._listed = await self._server.listed_tools(request, scope)
-        call = self._call = await offload(size, self._plan, route, scope)
-        return call
+        if size <= SMALL_BYTES:
+            self._call = await in_lockstep(self._plan(route, scope), at_once=self._is_alone)
+        else:
+            self._call = await offload(size, finish, self._plan(route, scope))
+        return self._call
 
-    def _plan(self, route: Route, scope: Scope) -> Call:
+    def _plan(self, route: Route, scope: Scope) -> InParts[Call]:
         tool, tool_call = self._server.tool, self._tool_call
         hints = read_hints(tool_call.meta, self._headers)
-        plan = self._planner.plan(tool.upstream, route, scope, hints)
+        yield
+        plan = yield from self._planner.plan_in_parts(tool.upstream, route, scope, hints)
+        yield
         if (
             (self.has_default_summary or plan.terms.approval)
             and plan.recorded

@@ -70,6 +70,7 @@ class StdioCaller(ToolCaller):
             request,
             tool_call,
             arrived_s,
+            is_alone=True,  # A session plans one call at a time.
         )
         self._lifecycle, self._client, self._transport = endpoint.lifecycle, client, transport
         self._questions = endpoint.questions
