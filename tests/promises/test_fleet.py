@@ -274,3 +274,19 @@ async def test_the_embedded_store_survives_sigkill(sidecars, tool, uid):
     assert (repeat.code, repeat.id) == ("completion_unknown", cut.id)
     assert (await alone.post("/emails", json={"account": "a"})).sequence > cut.sequence
     assert tool.paths == ["/charges/done", "/cautious", "/emails"]
+
+
+async def test_a_caller_that_is_answered_after_its_lease_lapsed_may_pay_again(
+    gate, mortal, tool, uid
+):
+    first = mortal.post("/charges/x", json={"account": uid})
+    charge = await tool.hold()
+    mortal.signal(signal.SIGSTOP)
+    await gate.until_state(charge.id, "unknown")
+    mortal.signal(signal.SIGCONT)
+    charge.answer(201)
+    assert (await first).status == 201
+
+    await mortal.post("/charges/x", json={"account": uid})
+
+    assert len(tool.ledger) == 2
