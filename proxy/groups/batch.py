@@ -16,14 +16,14 @@ from policy.groups.batch import (
     parse_batch,
     rules_of,
 )
-from policy.groups.gather import judge, own_member
+from policy.groups.gather import NOT_ITS_OWN, judge, own_member
 from policy.groups.group import Group, Intent, Member, credential_of
 from policy.groups.schedule import schedule
 from policy.hints import Hints
 from policy.messages import Headers, Reply
 from policy.problems import Code, Problem
 from policy.views import present
-from proxy.groups.branches import Branch, result
+from proxy.groups.branches import result
 from proxy.groups.fan_out import FanOut
 from proxy.groups.finding import GroupFinder
 from proxy.groups.members import CallMaker, PlannedMember, without_body
@@ -93,14 +93,14 @@ class Batches:
                     if is_open:
                         await fan_out.run()
                     else:
-                        fan_out.refuse_as_closed()
+                        await fan_out.refuse_as_closed()
             except StoreUnavailable as failure:
                 if failure.full and earlier:
                     in_order = [drafts[index] for index in planned.order]
                     if known := await recall(maker, in_order, run, earlier):
                         return json_reply(known)
                 raise
-            return json_reply(await _result(ledger, run, fan_out.branches, earlier))
+            return json_reply(await _result(ledger, run, fan_out, earlier))
 
 
 def _parse_outline(posted: bytes) -> Batch:
@@ -124,7 +124,12 @@ async def _needless(run: GroupRun, earlier: Group) -> list[str]:
         return []
     if not earlier.has_met(intent) and (await replies.judge(earlier, intent)).outcome != "met":
         return []
-    members = {expected.name: own_member(earlier, expected.name) for expected in intent.members}
+    # A winner stays one, even if a changed call has since been refused under its name.
+    refused = {name for name, why in earlier.unsent.items() if why in NOT_ITS_OWN}
+    members = {
+        name: earlier.members.get(name) if name in refused else own_member(earlier, name)
+        for name in (expected.name for expected in intent.members)
+    }
     did_nothing = (State.FAILED, State.WAITING)
     return [name for name, one in members.items() if not one or one.effect.state in did_nothing]
 
@@ -178,9 +183,9 @@ def _dry_run(label: str | None, intent: Intent) -> dict[str, Any]:
 
 
 async def _result(
-    ledger: GroupLedger, run: GroupRun, seen: dict[str, Branch], earlier: Group | None
+    ledger: GroupLedger, run: GroupRun, fan_out: FanOut, earlier: Group | None
 ) -> dict[str, Any]:
-    intent, replies = run.intent, run.replies
+    intent, replies, seen = run.intent, run.replies, fan_out.branches
 
     def is_moving(group: Group) -> bool:
         """Whether the store has yet to hear of a withdrawal."""
@@ -195,7 +200,7 @@ async def _result(
         )
 
     try:
-        group, decision = await run.conclude(is_moving)
+        group, decision = await run.conclude(is_moving, fan_out.disown_changed)
         members = (own_member(group, name) for name in seen)
         await replies.load(member.effect for member in members if member)
     except StoreUnavailable:  # what the batch saw is still true, and its caller must have it

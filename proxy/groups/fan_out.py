@@ -10,7 +10,7 @@ from policy.config import Limits
 from policy.effect import EffectClass, State
 from policy.groups.batch import MAX_CALLS
 from policy.groups.gather import NOT_ITS_OWN, Standing, Tally
-from policy.groups.group import Group, credential_of, is_in_doubt, is_same_operation
+from policy.groups.group import Group, Member, credential_of, is_in_doubt, is_same_operation
 from policy.groups.schedule import MAX_NAMES_SHOWN, Countdown, Schedule, Wait
 from policy.messages import Reply
 from policy.problems import KINDS, Code, Problem
@@ -69,11 +69,11 @@ class FanOut:
         for name in names:
             self.branches[name].cancelled = self._group_run.unsent[name] = "rule met"
 
-    def refuse_as_closed(self) -> None:
+    async def refuse_as_closed(self) -> None:
         """In place of `run`."""
         for branch in self.branches.values():
             branch.problem = Problem(Code.GROUP_CLOSED)
-        self._refuse_changed()
+        await self.disown_changed(self._earlier)
 
     async def run(self) -> None:
         """Returns once the rule is decided, its deadline has passed, or no call is left."""
@@ -93,29 +93,48 @@ class FanOut:
             self._withdraw(cause)
             if tasks := [task for index in self._under_way if (task := self._legs[index].task)]:
                 await asyncio.wait(tasks)
-            if self._earlier:
-                self._refuse_changed()
+            await self.disown_changed(self._earlier)  # before the group's job decides
 
-    def _refuse_changed(self) -> None:
-        """A changed call that the store never saw must not pass for the member of its name."""
-        changed: set[str] = set()
+    async def disown_changed(self, members: dict[str, Member]) -> None:
+        """Once its calls have ended, leaves each only a member that answered it or is the same.
+
+        Every reading of the group goes through this before it is judged or shown.
+        """
+        own: dict[str, Effect] = {}
+        unsent = self._group_run.unsent
         for leg in (self._legs[index] for index in self._schedule.order):
-            name, branch = leg.draft.posted.name, leg.branch
-            member = self._earlier.get(name)
-            if not member or member.effect.state in (State.FAILED, State.COMPENSATED):
+            name, answered = leg.draft.posted.name, leg.branch.effect
+            member, was_sent = members.get(name), leg.call and leg.call.progress.relay
+            is_refused = unsent.get(name) == Code.KEY_REUSED
+            if answered:
+                if member and leg.call and _is_another(member.effect, answered, leg.call):
+                    member = members[name] = Member(name, answered)
+                own[name] = member.effect if member and not leg.committed else answered
+            elif not member or member.effect.state is State.FAILED or is_refused or was_sent:
                 continue
-            if call := leg.call if leg.draft.blanks else leg.draft.call:
-                if is_same_operation(member.effect.terms, call.plan.terms):
-                    continue
-            elif not any(map(leg.draft.blanks.reads, changed.intersection(leg.draft.posted.after))):
-                continue
-            changed.add(name)
-            was_judged = branch.effect or self._group_run.unsent.get(name) in NOT_ITS_OWN
-            was_sent = leg.call and leg.call.progress.relay
-            if not (was_judged or was_sent or member.effect.terms.effect is EffectClass.READ):
+            elif unsent.get(name) in NOT_ITS_OWN or await self._repeats(leg, member.effect, own):
+                own[name] = member.effect  # another credential's may be this very call
+            elif member.effect.terms.effect is EffectClass.READ:
+                unsent.setdefault(name, Code.GROUP_CLOSED)  # all else has left its own reason
+            elif member.effect.state is not State.COMPENSATED:
                 cause = "An earlier call with this name may have happened, with other arguments."
-                branch.problem = Problem(Code.KEY_REUSED, cause)
-                self._group_run.unsent[name] = Code.KEY_REUSED
+                leg.branch.problem, unsent[name] = Problem(Code.KEY_REUSED, cause), Code.KEY_REUSED
+
+    async def _repeats(self, leg: _Leg, effect: Effect, own: dict[str, Effect]) -> bool:
+        """Whether the call is that effect's, given the results that are this batch's `own`."""
+        draft, replies = leg.draft, self._group_run.replies
+        if leg.call is None:
+            names = list(filter(draft.blanks.reads, draft.posted.after))
+            if any(name not in own or own[name].state is State.FAILED for name in names):
+                return False
+            with suppress(StoreUnavailable):
+                await replies.load(own[name] for name in names)
+            results = {name: replies.of(own[name]) for name in names}
+            try:
+                leg.call = self._maker.finish(draft, dict(results))
+            except Problem:  # with a result out of reach, an exact repeat would get here too
+                return any("body" not in (result or ()) for result in results.values())
+        return is_same_operation(effect.terms, leg.call.plan.terms)
 
     async def _send_all(self) -> None:
         countdown = Countdown(self._schedule.waits)
@@ -270,6 +289,12 @@ class FanOut:
         leg.committed = effect.state is State.COMMITTED and not effect.undoing
         leg.hangs = is_in_doubt(effect)
         leg.holds_on = leg.hangs and effect.holds
+
+
+def _is_another(effect: Effect, answered: Effect, call: Call) -> bool:
+    """A failed write or a read gives up its name, and even its id, to a changed call."""
+    is_unchanged = effect.terms.fingerprint == answered.terms.fingerprint
+    return not (is_unchanged or is_same_operation(effect.terms, call.plan.terms))
 
 
 def _only_met_an_undoing(call: Call) -> bool:

@@ -1,12 +1,12 @@
 """One run of a batch or a gather: it states its intent, lets go of it, and learns the result."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from policy import identity
 from policy.bodies import jsontext
 from policy.groups.batch import Rules
-from policy.groups.group import Decision, Expected, Group, Intent
+from policy.groups.group import Decision, Expected, Group, Intent, Member
 from policy.problems import Code, Problem
 from proxy.calls import refusals
 from proxy.groups.watching import GroupWatcher
@@ -84,18 +84,26 @@ class GroupRun:
             except StoreUnavailable as failure:
                 raise refusals.store_down(failure) from None
 
-    async def conclude(self, is_moving: Callable[[Group], bool]) -> tuple[Group, Decision]:
+    async def conclude(
+        self,
+        is_moving: Callable[[Group], bool],
+        disown_changed: Callable[[dict[str, Member]], Awaitable[None]] | None = None,
+    ) -> tuple[Group, Decision]:
+        async def as_own(group: Group) -> Group:
+            if disown_changed:
+                await disown_changed(group.members)
+            group.unsent = self.unsent
+            return group
+
         group = await self._watcher.drive_to_rest(
             self._ledger,
             self._driver,
             lambda group: self.compensates if group.running else is_moving(group),
         )
-        group.unsent = self.unsent
-        decision = await self.replies.judge(group, self.intent)
+        decision = await self.replies.judge(await as_own(group), self.intent)
         if self.compensates and decision.outcome == "met" and not self._is_stored_as_met(group):
             is_open = await self._ledger.mark_met(self.intent, decision)
-            group = await self._ledger.read() or group
-            group.unsent = self.unsent
+            group = await as_own(await self._ledger.read() or group)
             if not is_open:
                 decision = await self.replies.judge(group, self.intent)
         return group, decision

@@ -1,6 +1,6 @@
 """A changed call that its batch never reaches must not pass for the earlier call of its name."""
 
-from tests.groups.kit import batch, call, errors, result, states
+from tests.groups.kit import batch, call, errors, result, states, undoable, until_member
 
 
 def pay(name, order, *after):
@@ -44,10 +44,11 @@ async def test_calls_that_use_the_result_of_a_refused_one_are_refused_too(gate, 
 async def test_a_call_that_uses_a_changed_read_which_failed_is_not_shown_as_done(gate, tool, uid):
     charge = pay("charge", {"$expr": "results.quote.body.n"}, "quote")
     await batch(gate, uid, call("quote", "GET /quotes/1"), charge)
-    tool.answer(404, path="/quotes/2")
-    again = await result(batch(gate, uid, call("quote", "GET /quotes/2"), charge))
-    assert len(tool.arrivals("/charge")) == 1
-    assert "charge" not in shown_as_done(again)
+    for _ in range(2):
+        tool.answer(404, path="/quotes/2")
+        again = await result(batch(gate, uid, call("quote", "GET /quotes/2"), charge))
+        assert len(tool.arrivals("/charge")) == 1
+        assert "charge" not in shown_as_done(again)
 
 
 async def test_a_changed_winner_of_a_race_never_meets_the_rule(gate, tool, uid):
@@ -62,3 +63,57 @@ async def test_a_reworded_call_with_the_key_of_its_route_is_still_committed(gate
     await batch(gate, uid, pay("first", "A"), second)
     again = await result(batch(gate, uid, pay("first", "C"), second | {"json": {"note": "again"}}))
     assert (len(tool.ledger), states(again)["second"]) == (2, "committed")
+
+
+async def test_a_changed_winner_that_uses_a_result_is_refused_every_time(gate, tool, uid):
+    def post(order):
+        charge = pay("charge", [order, {"$expr": "results.quote.body.n"}], "quote")
+        calls = call("quote", "GET /quotes/1"), charge
+        return result(batch(gate, uid, *calls, gather={"rule": "quorum", "count": 2}))
+
+    await post("A")
+    for _ in range(2):
+        again = await post("B")
+        assert (again["outcome"], errors(again)) == ("unmet", {"charge": "key_reused"})
+    same = await post("A")
+    assert (same["outcome"], same["branches"]["charge"]["replayed"]) == ("met", True)
+    assert len(tool.arrivals("/charge")) == 1
+
+
+async def test_a_changed_expression_that_finds_nothing_is_not_the_old_call(gate, tool, uid):
+    first, nothing = pay("first", "A"), {"$expr": "results.first.body.nothing"}
+    await batch(gate, uid, first, pay("second", "B", "first"))
+    again = await result(batch(gate, uid, first, pay("second", nothing, "first")))
+    assert (len(tool.ledger), again["outcome"], shown_as_done(again)) == (2, "unmet", ["first"])
+
+
+async def test_a_changed_call_with_an_unchanged_result_is_compared_out_of_turn(gate, tool, uid):
+    def post(second, third):
+        last = pay("third", [third, {"$expr": "results.first.body.n"}], "first", "second")
+        return result(batch(gate, uid, pay("first", "A"), pay("second", second, "first"), last))
+
+    await post("B", "C")
+    assert errors(await post("X", "C")) == {"second": "key_reused"}
+    assert errors(await post("X", "Y")) == {"second": "key_reused", "third": "key_reused"}
+    assert len(tool.ledger) == 3
+
+
+async def test_a_changed_batch_is_not_shown_the_charge_of_one_that_it_overlaps(gate, tool, uid):
+    def post(order):
+        quote = call("quote", f"GET /quotes/{order}")
+        reserve = call("reserve", f"POST /reserve/{order}", "quote")
+        return undoable(gate, uid, quote, reserve, pay("charge", order, "reserve"))
+
+    held = tool.hold("/reserve/A")
+    first = post("A")
+    await held
+    quoted = tool.hold("/quotes/B")
+    second = post("B")
+    await quoted  # It has read the group, which has no charge yet.
+    (await held).answer()
+    await until_member(gate, uid, "charge", "committed")
+    (await quoted).answer()
+    first, second = await result(first), await result(second)
+    assert (first["outcome"], shown_as_done(second)) == ("met", ["quote"])
+    assert first["branches"]["quote"]["body"] != second["branches"]["quote"]["body"]
+    assert [arrival.json for arrival in tool.arrivals("/charge")] == [{"order": "A"}]
