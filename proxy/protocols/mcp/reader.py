@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from policy.bodies import jsontext
 from policy.effect import Next, State
 from policy.mcp.messages import Message, ToolCall, is_modern
 from policy.mcp.results import (
@@ -51,6 +52,8 @@ class ToolReader:
         verbatim = Reply(response.status, for_caller(response.headers), b"", response.reason)
         self.verbatim = verbatim
         final = await peer.read(response, self.tool_call.id, partial(self._relay, relay))
+        if final.response and final.response.get("id") != self.tool_call.id:
+            await self._readdress(final, final.response)
         result = final.response and final.response.get("result")
         if result and not call.is_read and (task := task_of(result)):
             await self._relay(relay, final.unsent)
@@ -61,6 +64,14 @@ class ToolReader:
         verbatim.body = reading.tail = final.unsent
         self.stored, self.state = reading.reply, reading.outcome.state
         return reading
+
+    async def _readdress(self, final: Final, response: Message) -> None:
+        """A server may replay its reply to a key's first request, whose id no client now awaits."""
+        if response.get("id") is not None and self.verbatim.status < 300:
+            own = response | {"id": self.tool_call.id}
+            final.unsent = await offload(len(final.unsent), jsontext.dumps, own)
+            for name in ("Content-Length", "Content-Encoding"):
+                self.verbatim.headers.popall(name, None)
 
     async def _relay(self, relay: Relay, piece: bytes) -> None:
         """The head waits for the first piece, so a plain result comes with its state."""
