@@ -1,6 +1,9 @@
 # Slack: every method of its Web API.
 #   slack_sdk.WebClient(token, base_url="http://127.0.0.1:8080/")
 #
+# By default, slack_sdk releases from before March 2024 call www.slack.com, which this contract does
+# not guard. Give them a `base_url`, or upgrade.
+#
 # Slack takes no idempotency key. Give a message an id in its metadata, and it is posted once
 # however its retries are worded, if they name the channel in the same way:
 #   metadata={"event_type": "agent_message", "event_payload": {"id": "order-7-shipped"}}
