@@ -1,7 +1,7 @@
 """Conversations: whose line of work a call belongs to, and how that agent can look."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from policy import identity
 from policy.config import Route, Upstream
@@ -20,6 +20,13 @@ _SDK_DEFAULTS = {
     "idempotentHint": False,
     "openWorldHint": True,
 }
+
+
+class Listing(NamedTuple):
+    """What an MCP server says of its tools."""
+
+    tools: Mapping[str, Any]  # by name
+    has_failed: bool = False  # Then `tools` is the last list that it gave, if any.
 
 
 def conversation_id(tenant: str, upstream: str, caller: str, scope: Scope, hints: Hints) -> str:

@@ -1,8 +1,6 @@
 """The part of a plan that `resend`, lookalikes and `stale` need."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from policy import identity
 from policy.config import Route, Upstream
@@ -11,6 +9,7 @@ from policy.hints import Hints
 from policy.language.scope import Scope
 from policy.problems import Problem
 from policy.resend.conversations import (
+    Listing,
     conversation_id,
     has_read_route,
     seems_to_read,
@@ -94,10 +93,12 @@ def join_conversation(
         terms.seems_to_read = only_reads(scope.tool)
 
 
-def heed_listing(terms: Terms, router: Router, tool: str, listed: Mapping[str, Any]) -> None:
+def heed_listing(terms: Terms, router: Router, tool: str, listing: Listing) -> None:
     """Adds what an MCP server's own list of tools tells about a write."""
-    terms.seems_to_read = terms.inferred and seems_to_read(tool, listed)
-    if terms.is_checked:
+    listed = listing.tools
+    may_overrule_name = listing.has_failed and tool not in listed
+    terms.seems_to_read = terms.inferred and not may_overrule_name and seems_to_read(tool, listed)
+    if terms.is_checked and listed:
         terms.cannot_look = not (
             any(unrouted_reads(router, listed)) or has_read_route(router.upstream)
         )

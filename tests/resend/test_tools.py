@@ -1,11 +1,16 @@
 """`resend: checked` and `stale: refuse` for MCP tools."""
 
 import asyncio
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from policy.messages import Headers
 from policy.resend.error_texts import reads_as_refusal
 from policy.verbs import only_reads
+from proxy.protocols.mcp import catalogue
+from proxy.upstream import Pool
 from tests.groups.kit import batch, errors
 from tests.mcp import wire
 from tests.resend.talk import SETTLE_S
@@ -38,9 +43,12 @@ class Server:
 
     def __init__(self, tool):
         self.tools, self.script, self.calls = TOOLS, [], []
+        self.instead_of_list = None
         tool.serve("", self._serve)
 
     async def _serve(self, request):
+        if request.json["method"] == "tools/list" and self.instead_of_list:
+            return await self.instead_of_list(request)
         if request.json["method"] != "tools/call":
             return request.answer(json=wire.response(request.json.get("id"), tools=self.tools))
         self.calls.append(request.json["params"]["name"])
@@ -149,6 +157,38 @@ async def test_annotations_overrule_a_name_that_reads(server, call, hints):
     await call("deposit_check")
     await call("deposit_check")
     assert server.calls == ["deposit_check"]
+
+
+def failing(status, error_code):
+    async def step(request):
+        request.answer(status, json=wire.error(error_code, request.json["id"]))
+
+    return step
+
+
+@pytest.mark.parametrize("step", [drop, failing(429, 0), failing(500, 0), failing(200, -32603)])
+async def test_a_name_alone_does_not_count_if_the_listing_fails(server, call, step):
+    server.instead_of_list, server.script = step, ["Busy"]
+    await call("deposit_check")
+    await call("deposit_check")
+    assert server.calls == ["deposit_check"]
+
+
+@pytest.mark.parametrize("step", [None, failing(200, -32601), failing(404, -32601)])
+async def test_a_name_counts_if_the_list_is_empty_or_not_offered(server, call, step):
+    server.tools, server.instead_of_list, server.script = [], step, ["Busy"]
+    assert [await text(call("list_payments")) for _ in range(2)] == ["Busy", "receipt 7"]
+
+
+async def test_the_last_list_outlasts_failed_listings(tool, server, monkeypatch):
+    monkeypatch.setattr(catalogue, "FRESH_S", 0)
+    monkeypatch.setattr(catalogue, "FAILED_S", 0)
+    with closing(Pool(tool.url)) as transport:
+        listings = catalogue.Catalogue(SimpleNamespace(name="bank", transport=transport))
+        listed = {each["name"]: each for each in TOOLS}
+        for step in (None, drop, drop, None):
+            server.instead_of_list = step
+            assert await listings.tools("", Headers(), "") == (listed, step is drop)
 
 
 async def test_annotations_that_an_sdk_gives_every_tool_do_not(server, call):

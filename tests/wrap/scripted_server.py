@@ -64,6 +64,8 @@ for line in sys.stdin:
         threading.Thread(target=call, args=(message["id"], params["arguments"])).start()
     elif method is None:
         answers.put(message)
+    elif method == "tools/list" and "LIST_FAILS" in os.environ:
+        send(id=message["id"], error={"code": -32603, "message": "Busy"})
     elif method != "never/answered" and "id" in message:
         results = {
             "initialize": {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": INFO},

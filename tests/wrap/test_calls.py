@@ -38,6 +38,13 @@ async def test_a_write_that_blocks_keeps_its_turn_only_for_wait(connect, server)
     assert text_of(await client.result(held)) == "held"
 
 
+async def test_a_name_alone_does_not_count_if_the_listing_fails(connect, server):
+    client = await connect(env={"LIST_FAILS": "1"})
+    for _ in range(2):
+        await client.call("deposit_check", what="deposit", fail=True)
+    assert server.began == ["deposit"]
+
+
 async def test_an_answered_write_runs_again_unless_it_has_a_key(connect, server):
     client = await connect()
     await client.call(what="plain")

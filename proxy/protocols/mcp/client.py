@@ -12,6 +12,7 @@ from policy.mcp.messages import (
     SESSION_HEADER,
     VERSION_HEADER,
     VERSION_META,
+    ErrorCode,
     Message,
 )
 from policy.messages import Headers
@@ -31,6 +32,10 @@ _ENVELOPE = {
     f"{RESERVED_META}clientInfo": _CLIENT,
     f"{RESERVED_META}clientCapabilities": {},
 }
+
+
+class NotOffered(NoAnswer):
+    """The server says that it has no `tools/list`."""
 
 
 def endpoint_target(url: str) -> str:
@@ -87,6 +92,10 @@ def _result(method: str, head: Response, response: Message | None) -> Message:
     cause = f"the server gave no result for {method} (HTTP {head.status})"
     if head.status in (404, 405):
         cause += ": the URL must be its MCP endpoint, such as http://host/mcp"
+    error = (response or {}).get("error")
+    code = error.get("code") if isinstance(error, dict) else None
+    if method == "tools/list" and code == ErrorCode.METHOD_NOT_FOUND:
+        raise NotOffered("http_protocol_error", cause)
     raise NoAnswer("http_protocol_error", cause)
 
 

@@ -9,6 +9,7 @@ from policy.mcp.messages import Message
 from policy.mcp.origins import check_origin
 from policy.messages import Request
 from policy.plan import Planner
+from policy.resend.conversations import Listing
 from proxy.protocols.mcp.catalogue import Catalogue
 from proxy.protocols.mcp.client import endpoint_target
 from proxy.tools import Tool, http_transport
@@ -59,13 +60,14 @@ class McpServer:
         is_metadata = method == "GET" and _OAUTH_METADATA.fullmatch(target)
         return self._root_transport if is_metadata else self.tool.transport
 
-    async def listed_tools(self, request: Request, scope: Scope) -> dict[str, Message]:
+    async def listed_tools(self, request: Request, scope: Scope) -> Listing:
         """What the server says of its tools, to the credential of this request."""
         credential = self._planner.credential(self.tool.upstream, scope)
         return await self._catalogue.tools(request.target, request.headers, credential)
 
     async def annotations(self, name: str, request: Request, scope: Scope) -> Message | None:
-        annotations = (await self.listed_tools(request, scope)).get(name, {}).get("annotations")
+        listing = await self.listed_tools(request, scope)
+        annotations = listing.tools.get(name, {}).get("annotations")
         return annotations if isinstance(annotations, dict) else None
 
     @cached_property

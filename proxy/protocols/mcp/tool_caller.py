@@ -56,7 +56,7 @@ class ToolCaller(ABC):
         self._arrived_s = arrived_s  # Its plan may come much later.
         self._reader = ToolReader(tool_call)
         self._route: Route | None = None
-        self._listed: dict[str, Message] = {}
+        self._listed: conversations.Listing | None = None
         self._call: Call | None = None
         self._asked_about: str | None = None  # the request for approval that its user was given
 
@@ -146,7 +146,7 @@ class ToolCaller(ABC):
             continues=tool_call.continues,
             has_input=tool_call.has_input,
             trace_context=tool_call.meta,
-            listed_tools=self._listed,
+            listed_tools=self._listed.tools if self._listed else {},
             progress=Progress(self._arrived_s),
         )
         release_if_large(scope, tool_call)
