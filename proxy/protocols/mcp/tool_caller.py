@@ -118,10 +118,11 @@ class ToolCaller(ABC):
             release_if_large(scope, tool_call)
             self._listed = await self._server.listed_tools(request, scope)
         if size <= SMALL_BYTES:
-            self._call = await in_lockstep(self._plan(route, scope), at_once=self._is_alone)
+            call = await in_lockstep(self._plan(route, scope), at_once=self._is_alone)
         else:
-            self._call = await offload(size, finish, self._plan(route, scope))
-        return self._call
+            call = await offload(size, finish, self._plan(route, scope))
+        self._call = call
+        return call
 
     def _plan(self, route: Route, scope: Scope) -> InParts[Call]:
         tool, tool_call = self._server.tool, self._tool_call
