@@ -163,7 +163,8 @@ class _Api:
                 409,
                 "still_live",
                 "The tool may still be working on this effect, so a retry could do it twice. Wait "
-                "until it is no longer live, or force it if you know that the tool has stopped.",
+                "until it is no longer live, or force it (`--force`) if you know that the tool has "
+                "stopped.",
                 # The record that stands in for a lost one cannot tell when its call has ended.
                 members={"record_lost": effect.history[0].cause == "record lost"},
             )

@@ -30,6 +30,10 @@ def explain_stop(call: Call, problem: Problem) -> None:
         f" Unless an operator resolves it, a repeat is refused for another {seconds:,} s. "
         "After that a repeat is sent as a new operation, which may do it twice."
     )
+    problem.advice = (
+        "Do not report it as failed. To learn the result, read status_url or look at the tool. "
+        "Do not keep repeating it, reword it or give it a new key."
+    )
     _advise(call, effect)
 
 

@@ -74,6 +74,7 @@ async def test_a_stopped_write_says_for_how_long(gate, tool, uid, keyed, span_s)
     assert (refused.code, len(tool.ledger)) == ("completion_unknown", 1)
     assert span_s - 60 < left_s <= span_s
     assert f"another {left_s:,} s" in refused.json["detail"]
+    assert "repeat this very request" not in refused.json["detail"]
     assert "Retry-After" not in refused.headers
 
 
