@@ -1,6 +1,7 @@
 """A legacy cancel is a request of its own, and may reach any sidecar of the fleet."""
 
 import asyncio
+import signal
 
 import pytest
 
@@ -219,3 +220,18 @@ async def test_the_limit_on_a_cancel_that_goes_unseen(gate, tool, uid, how):
         await cancel(gate, uid)
     await call(gate, "charge", {"order": uid}, session=uid, id=2)
     assert [a.json["id"] for a in tool.ledger if b"tools/call" in a.body] == [1, 2]
+
+
+async def test_a_worker_that_lost_its_lease_may_have_missed_one(gate, sidecars, tool, uid):
+    frozen = await sidecars.start(gate.config, store=gate.config["store"] | {"lease": "1s"})
+    pending, write = call(frozen, "charge", {"order": uid}, session=uid), await tool.hold()
+    frozen.signal(signal.SIGSTOP)
+    await gate.until_state(write.id, "unknown")
+    frozen.signal(signal.SIGCONT)
+    write.answer(json=done())
+    await pending
+
+    tool.answer(json=done(id=2))
+    retry = await call(frozen, "charge", {"order": uid}, session=uid, id=2)
+
+    assert (retry.replayed, kinds(tool)) == (True, ["tools/call"])
