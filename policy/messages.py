@@ -91,4 +91,4 @@ class Reply(Struct):
     headers: Headers
     body: bytes = b""  # still in its Content-Encoding
     reason: str = ""
-    ends_at_close: bool = False  # it had no length and no chunks; set only for `outcome` rules
+    ends_at_close: bool = False  # it had no length and no chunks; set only where it is judged

@@ -136,7 +136,7 @@ def _leaves_work_running(reply: Reply) -> bool:
     """Whether a status that looks like a refusal is about work that has begun."""
     if reply.status == 460 and "Tus-Resumable" in reply.headers:
         return False  # tus uses this status for a chunk that it discards for its checksum
-    if reply.status in CONFLICTS and _says_key_is_in_use(reply):
+    if reply.status in CONFLICTS and (_says_key_is_in_use(reply) or _is_cut_json(reply)):
         return True
     return reply.status in _STOPPED_WAITING or gateways.gateway_lost_reply(reply.headers)
 
@@ -147,6 +147,16 @@ def _says_key_is_in_use(reply: Reply) -> bool:
         return bool(_ABOUT_THE_KEY.search(text) and _UNDER_WAY.search(text))
     # The Idempotency-Key draft allows a link to the tool's documentation in place of a body.
     return any("idempoten" in link.lower() for link in reply.headers.getall("Link", ()))
+
+
+def _is_cut_json(reply: Reply) -> bool:
+    """Whether a body with no length stops short, perhaps of saying that the key is in use."""
+    if not (reply.ends_at_close and "json" in reply.headers.get("Content-Type", "").lower()):
+        return False
+    try:
+        return not _is_json(reply)
+    except Problem:
+        return True
 
 
 def _is_worth_repeating(reply: Reply) -> bool:

@@ -20,7 +20,7 @@ MAX_JUDGED_BYTES = 4 * 1024 * 1024
 async def read_http_reply(call: Call, response: Response, relay: Relay) -> Reading:
     route = call.plan.route
     reply = Reply(response.status, for_caller(response.headers), response.take(), response.reason)
-    if route.outcome_tests:
+    if route.outcome_tests or reply.status in CONFLICTS:
         reply.ends_at_close = response.ends_at_close
     if response.complete:
         return Reading(await judge_reply(call, reply), reply)

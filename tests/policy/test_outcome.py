@@ -66,3 +66,11 @@ def test_a_form_that_may_have_been_cut_short_fails_no_write():
     assert outcome(route, 200, b"id=7&a", form | {"content-length": "6"})[0] == "failed"
     assert outcome(route, 200, b"id=7&ack=no", form)[0] == "failed"
     assert outcome(route, 200, b'{"id": 7}', form)[0] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("body", "state"), [(b"", "unknown"), (b'{"error": "idem', "unknown"), (b'{"a": 1}', "failed")]
+)
+def test_a_conflict_whose_json_was_cut_proves_nothing(body, state):
+    reply = Reply(409, Headers({"Content-Type": "application/json"}), body, ends_at_close=True)
+    assert judge(Gate().route, scope(), reply).state == state
