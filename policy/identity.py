@@ -13,6 +13,7 @@ from hashlib import blake2b
 from policy.bodies import forms, jsontext, steady
 from policy.bodies.content import Content, canonical_pairs
 from policy.config import Route, Upstream
+from policy.cookies import callers_own
 from policy.language.scope import Scope
 from policy.messages import Headers, per_layout
 from policy.operation_headers import operation_headers
@@ -151,6 +152,17 @@ def credential(upstream: Upstream, scope: Scope, digest_key: bytes) -> str:
     return digest("credential", *_credential_parts(upstream, scope), key=digest_key)
 
 
+def former_credential(upstream: Upstream, scope: Scope, digest_key: bytes) -> str | None:
+    """The first release's, if it differs: that counted a balancer's cookies too."""
+    cookies = scope.request.headers.getall("cookie", ())
+    if not cookies or upstream.caller or all(callers_own(value) == value for value in cookies):
+        return None
+    parts = _credential_parts(upstream, scope, every_cookie=True)
+    if parts == _credential_parts(upstream, scope):
+        return None
+    return digest("credential", *parts, key=digest_key)
+
+
 def signer(upstream: Upstream, scope: Scope, signature: Signature, digest_key: bytes) -> str | None:
     """Who a signed call claims to be: its credential, with the key's id for the signature.
 
@@ -175,17 +187,28 @@ def signer(upstream: Upstream, scope: Scope, signature: Signature, digest_key: b
     return digest("signer", str(len(others)), *others, *signature.key_ids, key=digest_key)
 
 
-def _credential_parts(upstream: Upstream, scope: Scope, ignored: Container[str] = ()) -> list[str]:
+def _credential_parts(
+    upstream: Upstream, scope: Scope, ignored: Container[str] = (), *, every_cookie: bool = False
+) -> list[str]:
     headers = scope.request.headers
     if upstream.credentials is None:
         names = _usual_credentials(upstream, headers)
     else:
         names = tuple(sorted(set(map(str.lower, upstream.credentials))))
     parts = _header_parts([n for n in names if n not in ignored] if ignored else names, headers)
+    if "cookie" in names and upstream.credentials is None and not every_cookie:
+        parts = list(filter(None, map(_without_infrastructure, parts)))
     # Some MCP servers take their key in the URL, which is no part of a tool call's fingerprint.
     if scope.tool is not None and (query := scope.request.target.partition("?")[2]):
         parts.append(f"?{query}")
     return parts
+
+
+def _without_infrastructure(part: str) -> str | None:
+    name, _, value = part.partition(":")
+    if name != "cookie" or (own := callers_own(value)) == value:
+        return part
+    return f"cookie:{own}" if own else None
 
 
 def parse_body(route: Route, scope: Scope) -> None:

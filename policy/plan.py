@@ -77,6 +77,9 @@ class Planner:
     def credential(self, upstream: Upstream, scope: Scope) -> str:
         return identity.credential(upstream, scope, self._digest_key)
 
+    def former_credential(self, upstream: Upstream, scope: Scope) -> str | None:
+        return identity.former_credential(upstream, scope, self._digest_key)
+
     def plan(self, upstream: Upstream, route: Route, scope: Scope, hints: Hints) -> Plan:
         """Raises a Problem if the call cannot be guarded as its contract asks."""
         return finish(self.plan_in_parts(upstream, route, scope, hints))
@@ -166,9 +169,12 @@ class Planner:
         if route.window:
             caller = terms.signer or terms.credential
             terms.twin = identity.twin_id(tenant, terms.upstream, caller, terms.fingerprint)
-        if terms.signer or former != terms.fingerprint:
-            twin = terms.twin and identity.twin_id(tenant, upstream.name, terms.credential, former)
-            terms.former = Former(former, twin)
+        has_cookies = "cookie" in scope.request.headers
+        credential = identity.former_credential(upstream, scope, key) if has_cookies else None
+        if terms.signer or credential or former != terms.fingerprint:
+            caller = credential or terms.credential
+            twin = terms.twin and identity.twin_id(tenant, upstream.name, caller, former)
+            terms.former = Former(former, twin, credential)
 
 
 def _set_resources(terms: Terms, route: Route, scope: Scope, tenant: str) -> None:
@@ -199,6 +205,8 @@ def _lock_path(terms: Terms, scope: Scope, signature: Signature | None, tenant: 
     resource_id = identity.path_resource_id(tenant, terms.upstream, terms.credential, target)
     label = safe_label(f"{terms.upstream}:{masked_path(target)}")
     former_id = resource_id
+    if terms.former and (credential := terms.former.credential):
+        former_id = identity.path_resource_id(tenant, terms.upstream, credential, target)
     if signature:
         caller, fields = terms.signer or terms.credential, signature.fields
         resource_id = identity.path_resource_id(tenant, terms.upstream, caller, target, fields)
@@ -268,9 +276,9 @@ def _identify(
         terms.key = hints.key
     elif route.require_key:
         raise Problem(Code.KEY_REQUIRED, f"`{route.name}` takes no write without a key.")
-    elif (call_id := headers.get(_SDK_CALL_ID)) and terms.signer:
+    elif call_id := headers.get(_SDK_CALL_ID):
         if route.effect.repeatable or hints.name or scope.tool:
             return
         # This finds the SDK's retry even if the sidecar did not see that the reply was lost.
-        terms.identity = identity.header_key_id(tenant, upstream.name, call_id)
-        terms.key = safe_label(call_id)
+        terms.identity = identity.header_key_id(tenant, upstream.name, call_id, caller)
+        terms.key, terms.key_from_sdk = safe_label(call_id), not terms.signer

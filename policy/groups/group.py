@@ -15,6 +15,12 @@ def credential_of(terms: Terms) -> str:
     return credential_at(terms.upstream, terms.credential)
 
 
+def credentials_of(terms: Terms) -> list[str]:
+    """A call's credential, and the one under which the first release may have stored it."""
+    former = terms.former and terms.former.credential
+    return [credential_of(terms), *([credential_at(terms.upstream, former)] if former else [])]
+
+
 def credential_at(upstream: str, digest: str) -> str:
     return f"{upstream}:{digest}"
 

@@ -17,7 +17,7 @@ from policy.groups.batch import (
     rules_of,
 )
 from policy.groups.gather import NOT_ITS_OWN, judge, own_member
-from policy.groups.group import Group, Intent, Member, credential_of
+from policy.groups.group import Group, Intent, Member, credential_of, credentials_of
 from policy.groups.schedule import schedule
 from policy.hints import Hints
 from policy.messages import Headers, Reply
@@ -72,7 +72,8 @@ class Batches:
         demands = [draft.demand for draft in drafts]
         planned = await offload(len(posted), lambda: schedule(demands, may_be_undone=may_be_undone))
         del posted
-        credentials = {credential_of(draft.call.plan.terms) for draft in drafts if draft.call}
+        calls = [draft.call for draft in drafts if draft.call]
+        credentials = {each for call in calls for each in credentials_of(call.plan.terms)}
         intent = make_intent(rules, [draft.expected for draft in drafts], sorted(credentials))
         intent.plan = planned.view()
         if batch.dry_run:

@@ -143,6 +143,8 @@ class HeaderGroups:
             for scope in scopes:
                 with suppress(Problem):  # the upstream's `caller` is not in this request
                     found.append(credential_at(name, self.planner.credential(tool.upstream, scope)))
+                if former := self.planner.former_credential(tool.upstream, scope):
+                    found.append(credential_at(name, former))
         return list(dict.fromkeys(found))
 
 

@@ -10,7 +10,7 @@ from policy.config import Limits
 from policy.effect import EffectClass, State
 from policy.groups.batch import MAX_CALLS
 from policy.groups.gather import NOT_ITS_OWN, Standing, Tally
-from policy.groups.group import Group, Member, credential_of, is_in_doubt, is_same_operation
+from policy.groups.group import Group, Member, credentials_of, is_in_doubt, is_same_operation
 from policy.groups.schedule import MAX_NAMES_SHOWN, Countdown, Schedule, Wait
 from policy.messages import Reply
 from policy.problems import KINDS, Code, Problem
@@ -186,7 +186,8 @@ class FanOut:
         try:
             self._check_waits(leg, self._schedule.waits[index])
             call = leg.call = self._maker.finish(leg.draft, self._results(leg))
-            await self._group_run.add_credential(credential_of(call.plan.terms))
+            for credential in credentials_of(call.plan.terms):
+                await self._group_run.add_credential(credential)
             if not (call.is_read and await self._replay_read(leg, call)):
                 async with self._room[call.tool.name]:
                     await self._serve(leg, call)
@@ -242,10 +243,9 @@ class FanOut:
             return False
         effect, replies = member.effect, self._group_run.replies
         digests = terms if effect.terms.revised else terms.former or terms
-        if (effect.terms.fingerprint, credential_of(effect.terms)) != (
-            digests.fingerprint,
-            credential_of(terms),
-        ):
+        is_same_caller = effect.terms.credential in (terms.credential, digests.credential)
+        is_same_call = effect.terms.fingerprint == digests.fingerprint
+        if not (is_same_caller and is_same_call and effect.terms.upstream == terms.upstream):
             return False
         with suppress(StoreUnavailable):
             await replies.load([effect])

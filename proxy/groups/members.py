@@ -200,7 +200,9 @@ class CallMaker:
             digest_key = self._store.fleet.digest_key
             current, former = identity.fingerprints(tool.upstream, route, scope, digest_key)
             plan.terms.fingerprint, plan.terms.revised = current, True
-            plan.terms.former = Former(former) if former != current else None
+            credential = self._planner.former_credential(tool.upstream, scope)
+            if credential or former != current:
+                plan.terms.former = Former(former, credential=credential)
         plan = self._with_own_keys(tool, posted, plan)
         forwarded, dialect = outgoing(plan.scope.request), dialect_of(tool)
         sealed = seal(self._store.sealer, plan, forwarded)

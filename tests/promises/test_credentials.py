@@ -157,3 +157,38 @@ async def test_a_client_token_tells_unsigned_callers_apart(gate, tool, uid):
         headers = {"Client-Token": caller, "Idempotence-Key": caller}
         reply = await gate.post("/plain/payments", json=uid, headers=headers)
     assert (len(tool.ledger), reply.state) == (2, "committed")
+
+
+@pytest.mark.parametrize("own", ["", "session=ann; "])
+@pytest.mark.parametrize("keyed", [False, True])
+async def test_a_balancers_cookie_does_not_hide_a_retry(gate, tool, uid, own, keyed):
+    tool.answer(504)
+    for cookies in (own.rstrip("; "), f"{own}AWSALB=1", f"AWSALB=2; {own}__cf_bm=3"):
+        headers = {"X-Api-Key": "k"} | ({"Cookie": cookies} if cookies else {})
+        key = {"key": uid} if keyed else {}
+        reply = await gate.post("/plain/charges", json=uid, headers=headers, **key)
+        assert (reply.state, len(tool.ledger)) == ("unknown", 1)
+        assert reply.status == 504
+
+
+@pytest.mark.parametrize("name", ["session", "AWSELBAuthSessionCookie-0"])
+async def test_other_cookies_tell_the_users_of_one_key_apart(gate, tool, uid, name):
+    for user in ("ann", "bob"):
+        headers = {"X-Api-Key": "k", "Cookie": f"AWSALB=1; {name}={user}"}
+        reply = await gate.post("/plain/charges", key=uid, headers=headers)
+    assert (reply.code, len(tool.ledger)) == ("caller_mismatch", 1)
+
+
+@pytest.mark.parametrize("upstream", ["plain", "listed", "rotating"])
+async def test_an_invocation_id_is_a_key_without_a_signer(gate, tool, uid, upstream):
+    def charge(call, token):
+        headers = {"amz-sdk-invocation-id": f"{uid}-{call}", "X-User": "ann"}
+        body = {"order": uid, "ClientToken": f"0b1e7a52-6c3d-4f8e-9a10-5d2c4b6e8f0{token}"}
+        return gate.post(f"/{upstream}/charges", json=body, headers=headers)
+
+    await charge("first", 1)
+    assert ((await charge("first", 1)).replayed, len(tool.ledger)) == (True, 1)
+    tool.drop()
+    assert ((await charge("second", 2)).state, len(tool.ledger)) == ("unknown", 2)
+    await charge("second-again", 3)
+    assert len(tool.ledger) == 2

@@ -26,6 +26,7 @@ CHANGED = [
     ("", {"Stripe-Account": "acct_1", "Authorization": "Bearer a"}),
     ("", {"Authorization": SIGV4, "X-Amz-Target": "a.B", "amz-sdk-invocation-id": "{n}"}),
     ("", {"Authorization": "DPoP a", "DPoP": "1"}),
+    ("", {"X-Api-Key": "k", "Cookie": "session=a; AWSALB=1"}),
     ("?X-Amz-Credential=ann%2F20260101&X-Amz-Signature=1", {}),
 ]
 
@@ -94,8 +95,8 @@ async def test_its_lock_on_a_signed_puts_path_still_blocks(sidecars, tool):
     assert {arrival.body for arrival in tool.ledger} == {b"1"}
 
 
-async def test_its_batch_is_replayed(sidecars, tool):
-    account = {"Stripe-Account": "acct_1"}
+@pytest.mark.parametrize("account", [{"Stripe-Account": "acct_1"}, {"Cookie": "a=1; AWSALB=1"}])
+async def test_its_batch_is_replayed(sidecars, tool, account):
     calls = [
         kit.call("look", "GET /price", headers=account),
         kit.call("pay", "POST /pay/1", headers=account),

@@ -16,7 +16,10 @@ end
 
 function Same.caller(effect, terms)
   local old = effect.terms
-  if not old.revised then return old.credential == terms.credential end
+  if not old.revised then
+    local former = terms.former and terms.former.credential or terms.credential
+    return old.credential == terms.credential or old.credential == former
+  end
   return (old.signer or old.credential) == (terms.signer or terms.credential)
 end
 
