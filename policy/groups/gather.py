@@ -73,7 +73,9 @@ def own_member(group: Group, name: str) -> Member | None:
     """The member, unless the name's latest call was not the one that made its effect."""
     member, unsent = group.members.get(name), group.unsent.get(name)
     if member and unsent:
-        is_old_read = member.effect.terms.effect is EffectClass.READ and member.effect.replied
+        effect = member.effect
+        has_ended = effect.replied or effect.state is State.COMMITTED
+        is_old_read = effect.terms.effect is EffectClass.READ and has_ended
         return None if is_old_read or unsent in NOT_ITS_OWN else member
     return member
 

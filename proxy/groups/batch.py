@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from policy.config import Workflow
@@ -17,7 +17,14 @@ from policy.groups.batch import (
     rules_of,
 )
 from policy.groups.gather import NOT_ITS_OWN, judge, own_member
-from policy.groups.group import Group, Intent, Member, credential_of, credentials_of
+from policy.groups.group import (
+    Group,
+    Intent,
+    Member,
+    credential_of,
+    credentials_of,
+    is_same_operation,
+)
 from policy.groups.schedule import schedule
 from policy.hints import Hints
 from policy.messages import Headers, Reply
@@ -86,7 +93,7 @@ class Batches:
         run = GroupRun(self.watcher, self.tasks, ledger, intent, owes=confirms)
         fan_out = FanOut(self.lifecycle, self.tasks, maker, drafts, planned, run, earlier)
         if earlier:
-            fan_out.leave_out(await _needless(run, earlier))
+            fan_out.leave_out(await _needless(run, earlier, drafts))
         # Between its calls and after them, a batch has no call that a drain would wait for.
         with self.tasks.busy():
             try:
@@ -118,19 +125,26 @@ def _draft_all(maker: CallMaker, outline: Batch, posted: bytes) -> list[PlannedM
     return [maker.draft(call).released() for call in parse_batch(posted).calls]
 
 
-async def _needless(run: GroupRun, earlier: Group) -> list[str]:
+async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) -> list[str]:
     """The losers of a race that an earlier run has won: a repeat must not make a second winner."""
     intent, replies = run.intent, run.replies
     if replies.gather.rule not in ("first", "quorum"):
         return []
-    if not earlier.has_met(intent) and (await replies.judge(earlier, intent)).outcome != "met":
-        return []
     # A winner stays one, even if a changed call has since been refused under its name.
-    refused = {name for name, why in earlier.unsent.items() if why in NOT_ITS_OWN}
-    members = {
-        name: earlier.members.get(name) if name in refused else own_member(earlier, name)
-        for name in (expected.name for expected in intent.members)
-    }
+    unsent = {name: why for name, why in earlier.unsent.items() if why not in NOT_ITS_OWN}
+    changed = set()  # a read stands only for the call that made it
+    for draft in drafts:
+        old = earlier.members.get(name := draft.posted.name)
+        if old and draft.call and old.effect.terms.effect is EffectClass.READ:
+            unsent.pop(name, None)
+            if not is_same_operation(old.effect.terms, draft.call.plan.terms):
+                changed.add(name)
+    kept = {name: member for name, member in earlier.members.items() if name not in changed}
+    race = replace(earlier, members=kept, unsent=unsent)
+    is_won = earlier.met and earlier.intends(intent) and changed.isdisjoint(earlier.met.counted)
+    if not is_won and (await replies.judge(race, intent)).outcome != "met":
+        return []
+    members = {expected.name: own_member(race, expected.name) for expected in intent.members}
     did_nothing = (State.FAILED, State.WAITING)
     return [name for name, one in members.items() if not one or one.effect.state in did_nothing]
 

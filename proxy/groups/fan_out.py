@@ -10,7 +10,15 @@ from policy.config import Limits
 from policy.effect import EffectClass, State
 from policy.groups.batch import MAX_CALLS
 from policy.groups.gather import NOT_ITS_OWN, Standing, Tally
-from policy.groups.group import Group, Member, credentials_of, is_in_doubt, is_same_operation
+from policy.groups.group import (
+    Group,
+    Member,
+    credential_at,
+    credential_of,
+    credentials_of,
+    is_in_doubt,
+    is_same_operation,
+)
 from policy.groups.schedule import MAX_NAMES_SHOWN, Countdown, Schedule, Wait
 from policy.messages import Reply
 from policy.problems import KINDS, Code, Problem
@@ -114,11 +122,25 @@ class FanOut:
                 continue
             elif unsent.get(name) in NOT_ITS_OWN or await self._repeats(leg, member.effect, own):
                 own[name] = member.effect  # another credential's may be this very call
+                if unsent.get(name) not in NOT_ITS_OWN and self._is_foreign(leg, member.effect):
+                    leg.branch.problem = Problem(Code.CALLER_MISMATCH)
+                    unsent[name] = Code.CALLER_MISMATCH
             elif member.effect.terms.effect is EffectClass.READ:
                 unsent.setdefault(name, Code.GROUP_CLOSED)  # all else has left its own reason
             elif member.effect.state is not State.COMPENSATED:
                 cause = "An earlier call with this name may have happened, with other arguments."
                 leg.branch.problem, unsent[name] = Problem(Code.KEY_REUSED, cause), Code.KEY_REUSED
+
+    def _is_foreign(self, leg: _Leg, effect: Effect) -> bool:
+        """Whether it is a write that may stand, and that another credential made."""
+        terms = effect.terms
+        if terms.effect is EffectClass.READ or effect.state is State.COMPENSATED:
+            return False
+        if leg.call:
+            return credential_of(terms) not in credentials_of(leg.call.plan.terms)
+        at_upstream = credential_at(terms.upstream, "")
+        known = [one for one in self._group_run.intent.credentials if one.startswith(at_upstream)]
+        return bool(known) and credential_of(terms) not in known
 
     async def _repeats(self, leg: _Leg, effect: Effect, own: dict[str, Effect]) -> bool:
         """Whether the call is that effect's, given the results that are this batch's `own`."""

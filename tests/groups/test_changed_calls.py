@@ -117,3 +117,32 @@ async def test_a_changed_batch_is_not_shown_the_charge_of_one_that_it_overlaps(g
     assert (first["outcome"], shown_as_done(second)) == ("met", ["quote"])
     assert first["branches"]["quote"]["body"] != second["branches"]["quote"]["body"]
     assert [arrival.json for arrival in tool.arrivals("/charge")] == [{"order": "A"}]
+
+
+async def test_a_changed_read_has_not_won_the_race_that_its_name_won(gate, tool, uid):
+    def post(quote):
+        calls = call("quote", f"GET /quotes/{quote}"), pay("charge", "A")
+        return result(batch(gate, uid, *calls, gather={"rule": "first"}))
+
+    tool.answer(402, path="/charge")
+    held = tool.hold("/quotes/1")
+    posted = batch(
+        gate, uid, call("quote", "GET /quotes/1"), pay("charge", "A"), gather={"rule": "first"}
+    )
+    quote = await held
+    await until_member(gate, uid, "charge", "failed")
+    quote.answer()
+    assert (await result(posted))["outcome"] == "met"
+    tool.answer(404, path="/quotes/2")
+    assert ((await post(2))["outcome"], len(tool.arrivals("/charge"))) == ("met", 2)
+
+
+async def test_an_unreached_call_does_not_show_another_credentials_write(gate, tool, uid):
+    charge = pay("charge", {"$expr": "results.quote.body.n"}, "quote", "check")
+    calls = call("quote", "GET /quotes/1"), call("check", "GET /fraud", "quote"), charge
+    for who, status in (("a", 200), ("b", 404)):
+        tool.answer(path="/quotes/1", json={"n": 5})
+        tool.answer(status, path="/fraud")
+        done = await result(batch(gate, uid, *calls, auth=uid + who))
+    assert (errors(done)["charge"], states(done)["charge"]) == ("caller_mismatch", "unknown")
+    assert len(tool.arrivals("/charge")) == 1
