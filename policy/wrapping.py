@@ -6,9 +6,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from policy import contracts
-from policy.config import Config, ConfigError, load
+from policy.config import Config, ConfigError, Upstream, load
 from policy.config.built_in import is_for_mcp, with_contracts
 from policy.config.document import Document
+from policy.config.route import RouteSettings
+from policy.effect import EffectClass
 from policy.identity import digest
 from policy.masking import names_a_secret
 from policy.spelling import suggest
@@ -99,8 +101,28 @@ def configure(
     config = load(text, filename=filename, environ=environ, overrides=settings)
     if config.mode == "observe":
         raise ConfigError(f"{filename}: mode: `wrap` cannot observe: remove this setting")
+    _refuse_keyed(config.upstreams[name], filename)
     reachable = {k: v for k, v in config.upstreams.items() if k == name or v.url != _NO_URL}
     return name, config.model_copy(update={"upstreams": reachable})
+
+
+def _refuse_keyed(upstream: Upstream, filename: str) -> None:
+    """A stdio server gets no headers, so it can deduplicate only on a key in the arguments."""
+    repeatable = (EffectClass.READ, EffectClass.IDEMPOTENT)
+    writes: dict[str, RouteSettings] = {
+        f"routes.{name}": route
+        for name, route in upstream.routes.items()
+        if route.effect not in repeatable
+    }
+    if upstream.unmatched != "deny":
+        writes["defaults"] = upstream.defaults
+    for place, settings in writes.items():
+        if settings.resend == "keyed" and not (settings.key and "body" in settings.key.roots):
+            raise ConfigError(
+                f"{filename}: upstreams.{upstream.name}.{place}.resend: `keyed` needs the tool to "
+                "get a key, and a stdio server gets no headers: use `checked`, or take `key` from "
+                "the argument that the server deduplicates on"
+            )
 
 
 def overrides_for_wrap(text: str, environ: Mapping[str, str]) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import ssl
 from collections.abc import Iterable, Mapping
 
 from policy.config import Config, ConfigError, Upstream
+from policy.language.templates import Template
+from policy.masking import names_a_secret
 from policy.messages import Request
 from policy.problems import Code, Problem
 from policy.routes import Router
@@ -41,6 +43,34 @@ def http_transport(
     )
 
 
+def _key_headers(upstream: Upstream) -> frozenset[str]:
+    """The headers that carry a call's key, named as in expressions.
+
+    A key may also read one that says who calls, and every request needs that.
+    """
+    routes = (upstream.defaults, *upstream.routes.values())
+    read = {name for route in routes for name in _headers_in(route.key)}
+    stated = (*(upstream.credentials or ()), *upstream.scope_headers)
+    read -= {
+        *map(_as_field, stated),
+        *_headers_in(upstream.caller),
+        "authorization",
+        "cookie",
+        "host",
+    }
+    keys = {name for name in read if not (name.startswith("mcp_") or names_a_secret(name))}
+    return frozenset(keys | {_as_field(upstream.key_header)} if upstream.key_header else keys)
+
+
+def _headers_in(template: Template | None) -> list[str]:
+    chains = template.chains if template else ()
+    return [chain[1] for chain in chains if chain[0] == "header" and len(chain) > 1]
+
+
+def _as_field(header: str) -> str:
+    return header.lower().replace("-", "_")
+
+
 class Tool:
     """One upstream: its contracts, and the transport that reaches it."""
 
@@ -59,6 +89,7 @@ class Tool:
         """Calls that have their plans keep the contracts that they began with."""
         self.upstream = upstream
         self.router = Router(upstream)
+        self.key_headers = _key_headers(upstream)
         self.has_limits = upstream.limits.bound_waiters
         for route in (*upstream.routes, "inferred"):
             route_meter(self.name, route)

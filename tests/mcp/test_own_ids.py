@@ -19,7 +19,9 @@ async def test_each_probe_has_its_own_id_and_reads_only_its_own_reply(monkeypatc
     stored = Request("POST", "/", Headers(), Body(json.dumps(message("find", {})).encode()))
     ids = [1]
     for _ in range(2):
-        async with own_calls.prepare(SimpleNamespace(transport=None), stored) as request:
+        async with own_calls.prepare(
+            SimpleNamespace(transport=None, key_headers=frozenset()), stored
+        ) as request:
             own = json.loads(request.body.data)["id"]
             assert own not in ids
             stream = Response(None, 200, "OK", Headers({"Content-Type": "text/event-stream"}))

@@ -6,6 +6,7 @@ from time import monotonic
 from policy.messages import Headers
 from policy.resend.conversations import Listing
 from proxy.protocols.mcp.client import NotOffered, list_tools_at
+from proxy.protocols.mcp.peer import without_keys
 from proxy.telemetry.log import log_soon, now
 from proxy.tools import Tool
 from proxy.upstream import NoAnswer, NotSent
@@ -40,12 +41,14 @@ class Catalogue:
     async def _list(
         self, key: _Key, headers: Headers, earlier: asyncio.Task[Listing] | None
     ) -> Listing:
+        headers = without_keys(headers, self._tool.key_headers)
         try:
             tools = await list_tools_at(self._tool.transport, key[0], headers)
             listing, keep_s = Listing({tool["name"]: tool for tool in tools}), FRESH_S
         except (NotSent, NoAnswer) as failure:
             last_good = (await earlier).tools if earlier else {}
-            listing = Listing(last_good, has_failed=not isinstance(failure, NotOffered))
+            has_failed = not isinstance(failure, NotOffered)
+            listing = Listing(last_good, has_failed, is_stale=bool(last_good))
             keep_s = FAILED_S
             line = {"event": "tools_not_listed", "upstream": self._tool.name, "cause": str(failure)}
             log_soon({"time": now(), **line})

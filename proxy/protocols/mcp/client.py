@@ -112,6 +112,8 @@ async def tools_of(peer: Peer) -> list[Message]:
         if may_be_past_end and response and "result" not in response:
             break
         page = _result("tools/list", head, response)
+        if "tools" not in page and not may_be_past_end:
+            raise NoAnswer("http_protocol_error", "its result for tools/list has no `tools`")
         named = _by_name(page.get("tools"))
         if may_be_past_end and named and named.keys() <= tools.keys():
             break

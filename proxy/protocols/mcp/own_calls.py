@@ -18,8 +18,8 @@ from policy.problems import Code, Problem
 from proxy.calls.call import Call, Reading
 from proxy.calls.relay import Relay
 from proxy.protocols.mcp import client
-from proxy.protocols.mcp.peer import Peer, read_final
-from proxy.protocols.mcp.reader import judged_with_list, plain_reply
+from proxy.protocols.mcp.peer import Peer, read_final, without_keys
+from proxy.protocols.mcp.reader import is_resend, judged_with_list, plain_reply
 from proxy.tasks import Tasks
 from proxy.tools import Tool
 from proxy.upstream import NoAnswer, NotSent, Response
@@ -39,7 +39,8 @@ async def prepare(
     try:
         async with asyncio.timeout(client.PATIENCE_S):
             target = request.target or client.endpoint_target(tool.upstream.url)
-            peer = await client.connect(tool.transport, target, request.headers)
+            headers = without_keys(request.headers, tool.key_headers)
+            peer = await client.connect(tool.transport, target, headers)
             prepared = await _in_era_of(peer, call_id, params)
     except (NotSent, NoAnswer, TimeoutError) as failure:
         cause = f"No call reached the tool: {str(failure) or 'its server did not answer in time'}."
@@ -64,10 +65,10 @@ async def _in_era_of(peer: Peer, call_id: str, params: Message) -> Request:
 
 async def read_reply(call: Call, response: Response, relay: Relay) -> Reading:
     request = call.request
-    peer = Peer(call.tool.transport, request.target, request.headers, {})
+    peer = Peer(call.tool.transport, request.target, request.headers, {}, call.tool.key_headers)
     resumer = None if is_modern(request.headers) else peer
     tool_call = read_tool_call(_message(request), Headers())
-    final = await read_final(response, tool_call.id, resumer)
+    final = await read_final(response, tool_call.id, resumer, is_resend=is_resend(call))
     return await judged_with_list(call, tool_call, final, _head(response))
 
 

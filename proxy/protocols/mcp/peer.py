@@ -25,6 +25,7 @@ RESUME_PAUSE_S, SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 0.05, 30.0
 END_OF_STREAM_S = 0.02
 
 _OF_ONE_CALL = ("content-", "effect-", "mcp-method", "mcp-name", "mcp-param-")
+_ASKED = "effectgate-ask-"  # No tool call has such an id, not even one of the sidecar's own.
 
 OnEvents = Callable[[bytes], Awaitable[None]]
 
@@ -44,6 +45,16 @@ def _is_of_one_call(header: str) -> bool:
     return bool(is_key) or name.startswith(_OF_ONE_CALL)
 
 
+def is_asked(request_id: object) -> bool:
+    """Whether this is the id of a request from `Peer.ask`."""
+    return isinstance(request_id, str) and request_id.startswith(_ASKED)
+
+
+def without_keys(headers: Headers, keys: frozenset[str]) -> Headers:
+    """`keys` are a tool's `key_headers`."""
+    return Headers(f for f in headers.items() if f[0].lower().replace("-", "_") not in keys)
+
+
 def pause_s(wanted_ms: object, default_s: float) -> float:
     """How long to stay away from a server that may have said how long."""
     if not isinstance(wanted_ms, int):
@@ -57,15 +68,19 @@ class Peer:
     target: str
     headers: Headers
     envelope: Message  # what each modern request has in its `_meta`; empty in the legacy era
+    keys: frozenset[str] = frozenset()  # its tool's `key_headers`
 
     @staticmethod
-    def of_call(transport: Transport, request: Request, call: ToolCall) -> "Peer":
+    def of_call(
+        transport: Transport, request: Request, call: ToolCall, keys: frozenset[str] = frozenset()
+    ) -> "Peer":
         meta = call.meta.items() if call.is_modern else ()
         envelope = {name: value for name, value in meta if name.startswith(RESERVED_META)}
-        return Peer(transport, request.target, request.headers, envelope)
+        return Peer(transport, request.target, request.headers, envelope, keys)
 
     def request(self, method: str, message: Message | None = None) -> Request:
-        headers = Headers(field for field in self.headers.items() if not _is_of_one_call(field[0]))
+        fields = without_keys(self.headers, self.keys).items()
+        headers = Headers(field for field in fields if not _is_of_one_call(field[0]))
         headers["Accept"] = "application/json, text/event-stream"
         headers["Accept-Encoding"] = "identity"
         if message is None:
@@ -82,12 +97,15 @@ class Peer:
 
     async def ask(self, method: str, params: Message) -> tuple[Response, Message | None]:
         """One request that changes nothing. Raises NotSent or NoAnswer."""
-        own_id = f"effectgate-{os.urandom(8).hex()}"  # the session's own client has ids too
+        own_id = f"{_ASKED}{os.urandom(8).hex()}"  # the session's own client has ids too
         request = self.request("POST", {"id": own_id, "method": method, "params": params})
         response = await self.transport.send(request, repeatable=False)
         try:
             raise_if_asked_to_wait(response)
-            return response, (await self.read(response, own_id)).response
+            message = (await self.read(response, own_id)).response
+            if message and response.status < 300 and message.get("id") not in (own_id, None):
+                message = None  # The server has replayed its reply to another request.
+            return response, message
         finally:
             response.close()
 
@@ -95,9 +113,14 @@ class Peer:
         await send_unheeded(self.transport, self.request(method, message))
 
     async def read(
-        self, response: Response, call_id: RequestId, on_events: OnEvents | None = None
+        self,
+        response: Response,
+        call_id: RequestId,
+        on_events: OnEvents | None = None,
+        is_resend: bool = False,
     ) -> Final:
-        return await read_final(response, call_id, None if self.envelope else self, on_events)
+        resumer = None if self.envelope else self
+        return await read_final(response, call_id, resumer, on_events, is_resend)
 
 
 async def send_unheeded(transport: Transport, request: Request) -> None:
@@ -114,11 +137,16 @@ async def read_final(
     call_id: RequestId,
     resumer: Peer | None = None,
     on_events: OnEvents | None = None,
+    is_resend: bool = False,
 ) -> Final:
     """Reads to the response to `call_id`. The events before it go to `on_events` at once."""
     if not is_stream(response):
-        return await _read_whole(response)
-    return await _Stream(call_id, on_events).follow(response, resumer)
+        final = await _read_whole(response)
+        answered = final.response.get("id") if final.response else call_id
+        if answered != call_id and response.status < 300 and is_asked(answered):
+            final.response = None  # A greeting's reply, replayed, says nothing of a call.
+        return final
+    return await _Stream(call_id, on_events).follow(response, resumer, is_resend)
 
 
 class _TooLarge(NoAnswer):
@@ -151,19 +179,24 @@ class _Stream:
         self._last_event_id = ""
         self._retry_ms: int | None = None
 
-    async def follow(self, response: Response, resumer: Peer | None) -> Final:
+    async def follow(self, response: Response, resumer: Peer | None, is_resend: bool) -> Final:
         while True:
             try:
-                return await self._read(response)
+                return await self._read(response, may_be_replay=is_resend)
             except NoAnswer as lost:
                 if isinstance(lost, _TooLarge) or resumer is None or not self._last_event_id:
                     raise
             finally:
                 response.close()
-            response = await self._resume(resumer)
+            response, is_resend = await self._resume(resumer), False
 
-    async def _read(self, response: Response) -> Final:
+    async def _read(self, response: Response, *, may_be_replay: bool) -> Final:
+        """A replay ends with the response to an earlier attempt, which had another id.
+
+        Old servers share a stream between requests, so such a response counts only as the last.
+        """
         splitter = Splitter()
+        replay: Final | None = None
         while piece := await response.read():
             events = splitter.feed(piece)
             if len(splitter.unfinished) > MAX_MESSAGE_BYTES:
@@ -173,6 +206,10 @@ class _Stream:
                     raise OldTransport
                 data = event.data
                 message = await offload(len(data), read_response, data) if data else None
+                if replay and data:
+                    if self._on_events:
+                        await self._on_events(replay.unsent)
+                    replay = None
                 if message and message.get("id") in (self._call_id, None):
                     unsent = b"".join([event.raw for event in events[index:]])
                     return Final(message, unsent + splitter.unfinished + await _end_of(response))
@@ -180,8 +217,12 @@ class _Stream:
                     self._last_event_id = event.id
                 if event.retry_ms is not None:
                     self._retry_ms = event.retry_ms
-                if self._on_events:
+                if may_be_replay and message and not is_asked(message["id"]):
+                    replay = Final(message, event.raw)
+                elif self._on_events:
                     await self._on_events(event.raw)
+        if replay:
+            return replay
         raise NoAnswer("http_response_incomplete", "its stream ended with no result")
 
     async def _resume(self, peer: Peer) -> Response:

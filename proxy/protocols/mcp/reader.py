@@ -5,6 +5,7 @@ from functools import partial
 
 from policy.bodies import jsontext
 from policy.effect import Next, State
+from policy.mcp.events import as_event
 from policy.mcp.messages import Message, ToolCall, is_modern
 from policy.mcp.results import (
     CUT_SHORT,
@@ -26,6 +27,7 @@ from proxy.calls.judging import bytes_to_read_again
 from proxy.calls.relay import Relay
 from proxy.offload import offload
 from proxy.protocols.mcp.client import tools_by_name
+from proxy.protocols.mcp.old_transport import is_stream
 from proxy.protocols.mcp.peer import Final, Peer
 from proxy.protocols.mcp.tasks import follow_task
 from proxy.upstream import NoAnswer, Response
@@ -48,12 +50,16 @@ class ToolReader:
         self.stored: Reply | None = None  # the same reply, as contracts and the store see it
 
     async def __call__(self, call: Call, response: Response, relay: Relay) -> Reading:
-        peer = Peer.of_call(call.tool.transport, call.request, self.tool_call)
+        peer = Peer.of_call(
+            call.tool.transport, call.request, self.tool_call, call.tool.key_headers
+        )
         verbatim = Reply(response.status, for_caller(response.headers), b"", response.reason)
         self.verbatim = verbatim
-        final = await peer.read(response, self.tool_call.id, partial(self._relay, relay))
+        final = await peer.read(
+            response, self.tool_call.id, partial(self._relay, relay), is_resend(call)
+        )
         if final.response and final.response.get("id") != self.tool_call.id:
-            await self._readdress(final, final.response)
+            await self._readdress(final, final.response, is_event=is_stream(response))
         result = final.response and final.response.get("result")
         if result and not call.is_read and (task := task_of(result)):
             await self._relay(relay, final.unsent)
@@ -65,11 +71,12 @@ class ToolReader:
         self.stored, self.state = reading.reply, reading.outcome.state
         return reading
 
-    async def _readdress(self, final: Final, response: Message) -> None:
+    async def _readdress(self, final: Final, response: Message, *, is_event: bool) -> None:
         """A server may replay its reply to a key's first request, whose id no client now awaits."""
         if response.get("id") is not None and self.verbatim.status < 300:
             own = response | {"id": self.tool_call.id}
-            final.unsent = await offload(len(final.unsent), jsontext.dumps, own)
+            data = await offload(len(final.unsent), jsontext.dumps, own)
+            final.unsent = as_event(data) if is_event else data
             for name in ("Content-Length", "Content-Encoding"):
                 self.verbatim.headers.popall(name, None)
 
@@ -81,6 +88,11 @@ class ToolReader:
             head.headers.popall("Content-Length", None)  # the sidecar may have the last word
             relay.begin(Answer(head, state=State.SENT), provisional=True)
         await relay.write(piece)
+
+
+def is_resend(call: Call) -> bool:
+    effect = call.progress.effect
+    return effect is not None and effect.attempt_count > 1
 
 
 def plain_reply(final: Final, head: Reply) -> Reply:
@@ -133,7 +145,8 @@ async def _never_ran(call: Call, tool_call: ToolCall, response: Message) -> bool
     complaint = complaint_in(response, tool_call.name)
     if complaint is None:
         return False
-    tools = await tools_by_name(Peer.of_call(call.tool.transport, call.request, tool_call))
+    peer = Peer.of_call(call.tool.transport, call.request, tool_call, call.tool.key_headers)
+    tools = await tools_by_name(peer)
     if tools is None:
         return False
     return await asyncio.to_thread(is_borne_out, complaint, tool_call, tools.get(tool_call.name))

@@ -177,7 +177,7 @@ class ToolCaller(ABC):
     async def _in_clients_era(self, call: Call, result: Message) -> Message:
         tool_call, schema = self._tool_call, None
         if structured.depends_on_schema(result, is_modern=tool_call.is_modern):
-            peer = Peer.of_call(call.tool.transport, call.request, tool_call)
+            peer = Peer.of_call(call.tool.transport, call.request, tool_call, call.tool.key_headers)
             tools = await tools_by_name(peer) or {}
             schema = tools.get(tool_call.name, {}).get("outputSchema")
         return structured.fitted(result, schema, is_modern=tool_call.is_modern)

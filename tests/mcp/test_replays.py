@@ -1,0 +1,96 @@
+"""A server that replays replies under a key, and one whose list of tools goes stale."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from policy.config import ConfigError
+from policy.messages import Headers, Request
+from policy.wrapping import configure
+from proxy.protocols.mcp import catalogue
+from proxy.protocols.mcp.server import McpServer
+from proxy.upstream import NoAnswer
+from tests.mcp.wire import call, code, done, event, response
+
+KEYED = {"tool": "pay", "effect": "irreversible", "resend": "keyed", "settle": "1ms", "retries": 0}
+EVENTS = {"Content-Type": "text/event-stream"}
+
+
+def shop(route):
+    return {"upstreams": {"shop": {"protocol": "mcp", "routes": {"pay": route}}}}
+
+
+async def test_a_greeting_does_not_use_up_the_key_of_a_call(sidecars, tool, uid):
+    seen, ran = {}, []
+
+    async def serve(request):
+        key, id = request.headers.get("X-Request-Id"), request.json.get("id")
+        reply = response(id, supportedVersions=["2026-07-28"], tools=[{"name": "pay"}])
+        if key not in seen and request.json["method"] == "tools/call":
+            ran.append(key)
+            reply = done("paid", id=id)
+        request.answer(json=seen.setdefault(key, reply) if key else reply)
+
+    tool.serve("", serve)
+    gate = await sidecars.start(shop(KEYED | {"resend": "checked", "key": "{header.x_request_id}"}))
+    await call(gate, "pay", {"order": uid}, headers={"X-Request-Id": uid})
+    assert ran == [uid]
+
+
+async def test_the_reply_to_a_greeting_commits_no_call(sidecars, tool, uid):
+    gate = await sidecars.start(shop(KEYED))
+    tool.answer(json=response("effectgate-ask-0", tools=[]))
+    assert code(await call(gate, "pay", {"order": uid})) == "completion_unknown"
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+async def test_a_replayed_stream_gets_the_id_of_the_retry(sidecars, tool, uid, is_shared):
+    gate = await sidecars.start(shop(KEYED))
+    tool.answer(504, json={})
+    other = event(done("other", id=9)) if is_shared else b""
+    tool.answer(body=other + event(done("paid", id=2 if is_shared else 1)), headers=EVENTS)
+    await call(gate, "pay", {"order": uid}, id=1)
+    while len(tool.ledger) < 2:
+        retry = await call(gate, "pay", {"order": uid}, id=2)
+    last = retry.body.rpartition(b"data:")[2].replace(b" ", b"")
+    assert b'"id":2' in last
+    assert b"paid" in last
+
+
+async def test_a_first_attempt_takes_no_other_id_from_a_stream(sidecars, tool, uid):
+    gate = await sidecars.start(shop(KEYED))
+    tool.answer(body=event(done("other", id=9)), headers=EVENTS)
+    assert b"completion_unknown" in (await call(gate, "pay", {"order": uid})).body
+
+
+async def test_a_stale_list_makes_no_tool_a_read(monkeypatch):
+    lists = [[{"name": "pay", "annotations": {"readOnlyHint": True}}]]
+
+    async def list_tools_at(*_):
+        if not lists:
+            raise NoAnswer("http_protocol_error", "it is down")
+        return lists.pop()
+
+    monkeypatch.setattr(catalogue, "list_tools_at", list_tools_at)
+    monkeypatch.setattr(catalogue, "FRESH_S", 0)
+    monkeypatch.setattr(catalogue, "log_soon", lambda line: None)
+    upstream = SimpleNamespace(url="http://shop.invalid", prefix=None, rewrite_urls="none")
+    tool = SimpleNamespace(name="shop", upstream=upstream, transport=None, key_headers=frozenset())
+    server = McpServer(tool, SimpleNamespace(credential=lambda *_: ""), "")
+    request = Request("POST", "", Headers())
+    assert await server.annotations("pay", request, None)
+    assert await server.annotations("pay", request, None) is None
+
+
+def test_keyed_needs_a_key_that_a_stdio_server_sees():
+    def load(key):
+        text = f"""
+        upstreams:
+          own: {{routes: {{pay: {{tool: pay, effect: irreversible, resend: keyed, {key}}}}}}}
+          other: {{url: "http://shop.invalid", defaults: {{resend: keyed}}}}
+        """
+        return configure(["server"], name="own", use=None, text=text, filename="f", environ={})
+
+    load('key: "{body.order}"')
+    with pytest.raises(ConfigError, match="a stdio server gets no headers"):
+        load("")
