@@ -8,6 +8,7 @@ from policy.config import ConfigError
 from policy.messages import Headers, Request
 from policy.wrapping import configure
 from proxy.protocols.mcp import catalogue
+from proxy.protocols.mcp.client import list_tools
 from proxy.protocols.mcp.server import McpServer
 from proxy.upstream import NoAnswer
 from tests.mcp.wire import call, code, done, event, response
@@ -94,3 +95,11 @@ def test_keyed_needs_a_key_that_a_stdio_server_sees():
     load('key: "{body.order}"')
     with pytest.raises(ConfigError, match="a stdio server gets no headers"):
         load("")
+
+
+@pytest.mark.parametrize("reply", [response("another", tools=[]), response(capabilities={})])
+async def test_the_reply_to_another_request_is_no_list_of_tools(tool, reply):
+    tool.answer(json=response(supportedVersions=["2026-07-28"]))
+    tool.answer(json=reply)
+    with pytest.raises(NoAnswer):
+        await list_tools(tool.url)

@@ -184,11 +184,13 @@ async def test_the_last_list_outlasts_failed_listings(tool, server, monkeypatch)
     monkeypatch.setattr(catalogue, "FRESH_S", 0)
     monkeypatch.setattr(catalogue, "FAILED_S", 0)
     with closing(Pool(tool.url)) as transport:
-        listings = catalogue.Catalogue(SimpleNamespace(name="bank", transport=transport))
+        listings = catalogue.Catalogue(
+            SimpleNamespace(key_headers=frozenset(), name="bank", transport=transport)
+        )
         listed = {each["name"]: each for each in TOOLS}
         for step in (None, drop, drop, None):
             server.instead_of_list = step
-            assert await listings.tools("", Headers(), "") == (listed, step is drop)
+            assert await listings.tools("", Headers(), "") == (listed, step is drop, step is drop)
 
 
 async def test_annotations_that_an_sdk_gives_every_tool_do_not(server, call):

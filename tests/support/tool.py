@@ -45,6 +45,8 @@ class Arrival(Message):
             body = None
         elif json is None and body is None:
             json = {"n": self.n}
+        elif isinstance(json, dict) and json.get("id") == 1 and b"effectgate-ask-" in self.body:
+            json = json | {"id": self.json["id"]}  # A script cannot know the sidecar's own ids.
         data = compose(_status_line(status), headers, body, json)
         if self.method == "HEAD":
             data = data[: data.index(b"\r\n\r\n") + 4]
