@@ -76,9 +76,7 @@ class Recorder:
             in_doubt |= _leaves_in_doubt(attempt, result)
         delivery: Delivery = "answered" if was_received and not in_doubt else "abandoned"
         cancelled = call.progress.cancel_cause if attempt and not was_received else ""
-        # A lapsed lease makes the store take the caller for gone, yet a success may reach it.
-        may_change = effect.delivery != "abandoned" or effect.state is COMMITTED
-        is_news = effect.caller == token and effect.delivery != delivery and may_change
+        is_news = effect.caller == token and effect.delivery not in (delivery, "abandoned")
         if cancelled or is_news:
             ledger, shard = self.store.ledger, self.store.shards.of_tenant(call.plan.tenant)
             is_sending = attempt is not None and result is None

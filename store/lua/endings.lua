@@ -94,12 +94,9 @@ function Endings.answered(id, token, delivery, cancelled, is_sending)
     attempt.cancelled = true
     effect:note_cancellation(cancelled, effect:is_read()) -- a sent write runs on
   end
-  -- This step may be late, and tell of a 202 or a handle that the outcome has since outdated. The
-  -- success of the caller's own attempt is never outdated.
-  local tells_of_success = not is_sending and attempt and attempt.token == token
-    and attempt.state == 'committed' and attempt.status
+  -- This step may be late, and tell of a 202 or a handle that the outcome has since outdated. A
+  -- caller whose lease lapsed may also have given up unseen, and gone to another worker.
   local is_outdated = effect.delivery == 'abandoned' and effect:was_unknown()
-    and not tells_of_success
   if effect.caller == token and not is_outdated then
     effect.delivery = delivery
     Roles.review_answer(effect)

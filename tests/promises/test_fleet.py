@@ -276,17 +276,16 @@ async def test_the_embedded_store_survives_sigkill(sidecars, tool, uid):
     assert tool.paths == ["/charges/done", "/cautious", "/emails"]
 
 
-async def test_a_caller_that_is_answered_after_its_lease_lapsed_may_pay_again(
-    gate, mortal, tool, uid
-):
+async def test_a_success_after_a_lapsed_lease_still_expects_the_retry(gate, mortal, tool, uid):
     first = mortal.post("/charges/x", json={"account": uid})
     charge = await tool.hold()
     mortal.signal(signal.SIGSTOP)
     await gate.until_state(charge.id, "unknown")
+    assert (await gate.post("/charges/x", json={"account": uid})).code == "completion_unknown"
     mortal.signal(signal.SIGCONT)
     charge.answer(201)
-    assert (await first).status == 201
+    await first  # The agent has long stopped listening here.
 
-    await mortal.post("/charges/x", json={"account": uid})
+    retry = await mortal.post("/charges/x", json={"account": uid})
 
-    assert len(tool.ledger) == 2
+    assert (retry.replayed, len(tool.ledger)) == (True, 1)

@@ -146,15 +146,8 @@ class Exchange(ToolCaller):
         except ConnectionError:
             if not self._has_ended:  # a client hangs up as soon as it has the result
                 raise
-        if self._is_cancelled or (not call.is_read and self._may_have_missed_cancel(call)):
+        if self._is_cancelled or (self._may_be_cancelled and not call.is_read):
             raise NotReceived
-
-    def _may_have_missed_cancel(self, call: Call) -> bool:
-        """Cancels come through the store, which a worker that lost its lease was not hearing."""
-        if self._tool_call.is_modern or not call.progress.relay:
-            return self._may_be_cancelled
-        lease = self._store.leases[self._store.shards.of_tenant(call.plan.tenant)]
-        return self._may_be_cancelled or not lease.covers(call.progress.token)
 
     async def _present(self, call: Call, answer: Answer) -> Reply:
         reply = answer.reply
