@@ -276,9 +276,9 @@ def _identify(
         terms.key = hints.key
     elif route.require_key:
         raise Problem(Code.KEY_REQUIRED, f"`{route.name}` takes no write without a key.")
-    elif call_id := headers.get(_SDK_CALL_ID):
+    elif (call_id := headers.get(_SDK_CALL_ID)) and terms.signer:
         if route.effect.repeatable or hints.name or scope.tool:
             return
         # This finds the SDK's retry even if the sidecar did not see that the reply was lost.
-        terms.identity = identity.header_key_id(tenant, upstream.name, call_id, caller)
-        terms.key, terms.key_from_sdk = safe_label(call_id), not terms.signer
+        terms.identity = identity.header_key_id(tenant, upstream.name, call_id)
+        terms.key = safe_label(call_id)

@@ -99,7 +99,6 @@ class Terms(Stored):
     identity: str | None = None  # digest of the key, in its scope
     key: str | None = None  # the key as people know it
     key_from_template: bool = False
-    key_from_sdk: bool = False  # an invocation id, of a call that has no `signer`
     tool_key: str | None = None  # the caller's Idempotency-Key header, verbatim
     fingerprint: str = ""
     credential: str = ""  # digest of the credential, or of the upstream's `caller`

@@ -22,7 +22,7 @@ _SHORT_RULES = {
     "session", "revised", "shares", "hold_forever", "witnessed", "probed", "probe_can_fail", "span",
     "grace_ms", "window_ms", "settle_ms", "retain_ms", "summary", "tenant", "spends",
     "resend", "checked_by", "conversation", "likeness", "currencies", "seems_to_read",
-    "cannot_look", "key_from_sdk",
+    "cannot_look",
 }  # fmt: skip
 _other_rules = picker(Terms, set(RULES) - _SHORT_RULES)
 _PLAIN_RULES = _other_rules(astuple(Terms("", "", EffectClass.IRREVERSIBLE)))

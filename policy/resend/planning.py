@@ -40,7 +40,7 @@ def set_resend_terms(
     # A key that a call may also leave out can be the very argument that a retry has added.
     may_follow_keyless = not terms.identity or route.missing_fields == "skip"
     # An AWS SDK makes up both a key and a token in the body for each call, so a retry has new ones.
-    has_sdks_key = terms.key_from_sdk or (terms.signer and not terms.key_from_template)
+    has_sdks_key = terms.signer and not terms.key_from_template
     has_lookalikes = (may_follow_keyless or has_sdks_key) and not route.effect.repeatable
     if is_checked or (has_lookalikes and terms.twin):
         _set_likeness(terms, upstream, route, scope, signature, tenant, digest_key)

@@ -69,7 +69,6 @@ end
 function Terms.keep_key(terms, earlier)
   Terms.copy(terms, earlier, 'identity')
   Terms.copy(terms, earlier, 'key_from_template')
-  Terms.copy(terms, earlier, 'key_from_sdk')
   terms.packed.details = earlier.packed.details
 end
 

@@ -46,7 +46,7 @@ local function alike_score(effect, repeatable)
   local terms, state, attempt = effect.terms, effect.state, effect:last_attempt()
   if not attempt or state == 'failed' or state == 'waiting' then return nil end
   -- An AWS SDK makes up both a key and a token in the body for each call, so a retry has new ones.
-  local has_sdks_key = terms.key_from_sdk or terms.signer and not terms.key_from_template
+  local has_sdks_key = terms.signer and not terms.key_from_template
   if terms.identity and not has_sdks_key and terms.resend ~= 'checked' then return nil end
   local is_in_doubt = effect.delivery == 'abandoned' or state == 'unknown'
   if repeatable and is_in_doubt then return repeatable end

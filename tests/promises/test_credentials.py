@@ -180,15 +180,17 @@ async def test_other_cookies_tell_the_users_of_one_key_apart(gate, tool, uid, na
 
 
 @pytest.mark.parametrize("upstream", ["plain", "listed", "rotating"])
-async def test_an_invocation_id_is_a_key_without_a_signer(gate, tool, uid, upstream):
-    def charge(call, token):
+async def test_a_call_with_no_signer_is_keyless_whatever_its_invocation_id(
+    gate, tool, uid, upstream
+):
+    def charge(call):
         headers = {"amz-sdk-invocation-id": f"{uid}-{call}", "X-User": "ann"}
-        body = {"order": uid, "ClientToken": f"0b1e7a52-6c3d-4f8e-9a10-5d2c4b6e8f0{token}"}
-        return gate.post(f"/{upstream}/charges", json=body, headers=headers)
+        return gate.post(f"/{upstream}/charges", json=uid, headers=headers)
 
-    await charge("first", 1)
-    assert ((await charge("first", 1)).replayed, len(tool.ledger)) == (True, 1)
-    tool.drop()
-    assert ((await charge("second", 2)).state, len(tool.ledger)) == ("unknown", 2)
-    await charge("second-again", 3)
-    assert len(tool.ledger) == 2
+    first, arrival = charge(1), await tool.hold()
+    retry = charge(2)
+    await gate.until_waiting(resource=1)
+    await first.leave()
+    arrival.answer(201)
+
+    assert ((await retry).replayed, len(tool.ledger)) == (True, 1)
