@@ -117,11 +117,13 @@ def _refuse_keyed(upstream: Upstream, filename: str) -> None:
     if upstream.unmatched != "deny":
         writes["defaults"] = upstream.defaults
     for place, settings in writes.items():
-        if settings.resend == "keyed" and not (settings.key and "body" in settings.key.roots):
+        is_in_arguments = settings.key and "body" in settings.key.roots
+        is_always_there = is_in_arguments and settings.missing_fields == "refuse"
+        if settings.resend == "keyed" and not is_always_there:
             raise ConfigError(
                 f"{filename}: upstreams.{upstream.name}.{place}.resend: `keyed` needs the tool to "
                 "get a key, and a stdio server gets no headers: use `checked`, or take `key` from "
-                "the argument that the server deduplicates on"
+                "the argument that the server deduplicates on, with `missing_fields: refuse`"
             )
 
 

@@ -44,12 +44,13 @@ def http_transport(
 
 
 def _key_headers(upstream: Upstream) -> frozenset[str]:
-    """The headers that carry a call's key, named as in expressions.
+    """The headers that each carry a call's whole key, named as in expressions.
 
     A key may also read one that says who calls, and every request needs that.
     """
     routes = (upstream.defaults, *upstream.routes.values())
-    read = {name for route in routes for name in _headers_in(route.key)}
+    whole_keys = [route.key for route in routes if route.key and len(route.key.chains) == 1]
+    read = {name for key in whole_keys for name in _headers_in(key)}
     stated = (*(upstream.credentials or ()), *upstream.scope_headers)
     read -= {
         *map(_as_field, stated),

@@ -112,6 +112,15 @@ def is_parse_error_with_id(response: Message) -> bool:
     return _error_code(response) == ErrorCode.PARSE and response.get("id") is not None
 
 
+def may_answer_call(response: Message) -> bool:
+    """False for a result that is plainly another method's, such as that of `initialize`."""
+    result = response.get("result")
+    if not isinstance(result, dict) or task_of(result):
+        return True
+    is_question = result.get("resultType") == "input_required"
+    return is_question or "content" in result or "structuredContent" in result
+
+
 def task_of(result: Message) -> Message | None:
     """The task, if the result is only its handle."""
     task = result if result.get("resultType") == "task" else result.get("task")

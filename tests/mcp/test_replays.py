@@ -1,15 +1,17 @@
 """A server that replays replies under a key, and one whose list of tools goes stale."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
 
-from policy.config import ConfigError
+from policy.config import ConfigError, load
 from policy.messages import Headers, Request
 from policy.wrapping import configure
 from proxy.protocols.mcp import catalogue
 from proxy.protocols.mcp.client import list_tools
 from proxy.protocols.mcp.server import McpServer
+from proxy.tools import Tool
 from proxy.upstream import NoAnswer
 from tests.mcp.wire import call, code, done, event, response
 
@@ -38,9 +40,20 @@ async def test_a_greeting_does_not_use_up_the_key_of_a_call(sidecars, tool, uid)
     assert ran == [uid]
 
 
-async def test_the_reply_to_a_greeting_commits_no_call(sidecars, tool, uid):
+def test_a_header_that_is_only_part_of_a_key_stays_on_every_request():
+    routes = {
+        "pay": KEYED | {"key": "{header.x_shop}:{body.order}"},
+        "refund": KEYED | {"tool": "refund", "key": "{header.x_request_id}"},
+    }
+    upstream = {"protocol": "mcp", "url": "http://shop.invalid", "routes": routes}
+    config = load(json.dumps({"upstreams": {"shop": upstream}}), filename="f", environ={})
+    assert Tool(config.upstreams["shop"]).key_headers == {"x_request_id", "idempotency_key"}
+
+
+@pytest.mark.parametrize("result", [{"tools": []}, {"serverInfo": {"name": "shop"}}])
+async def test_the_reply_to_a_greeting_commits_no_call(sidecars, tool, uid, result):
     gate = await sidecars.start(shop(KEYED))
-    tool.answer(json=response("effectgate-ask-0", tools=[]))
+    tool.answer(json=response(0, **result))
     assert code(await call(gate, "pay", {"order": uid})) == "completion_unknown"
 
 
@@ -84,7 +97,7 @@ async def test_a_stale_list_makes_no_tool_a_read(monkeypatch):
 
 
 def test_keyed_needs_a_key_that_a_stdio_server_sees():
-    def load(key):
+    def wrap(key):
         text = f"""
         upstreams:
           own: {{routes: {{pay: {{tool: pay, effect: irreversible, resend: keyed, {key}}}}}}}
@@ -92,9 +105,10 @@ def test_keyed_needs_a_key_that_a_stdio_server_sees():
         """
         return configure(["server"], name="own", use=None, text=text, filename="f", environ={})
 
-    load('key: "{body.order}"')
-    with pytest.raises(ConfigError, match="a stdio server gets no headers"):
-        load("")
+    wrap('key: "{body.order}"')
+    for unseen in ("", 'key: "{body.order}", missing_fields: skip'):
+        with pytest.raises(ConfigError, match="a stdio server gets no headers"):
+            wrap(unseen)
 
 
 @pytest.mark.parametrize("reply", [response("another", tools=[]), response(capabilities={})])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from policy.bodies import encodings, jsontext
 from policy.mcp.events import Splitter
 from policy.mcp.messages import RESERVED_META, Message, RequestId, ToolCall, to_header
-from policy.mcp.results import read_response
+from policy.mcp.results import may_answer_call, read_response
 from policy.messages import Body, Headers, Request
 from policy.problems import Problem
 from policy.signatures import DEDUPLICATION_HEADER
@@ -25,7 +25,6 @@ RESUME_PAUSE_S, SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 0.05, 30.0
 END_OF_STREAM_S = 0.02
 
 _OF_ONE_CALL = ("content-", "effect-", "mcp-method", "mcp-name", "mcp-param-")
-_ASKED = "effectgate-ask-"  # No tool call has such an id, not even one of the sidecar's own.
 
 OnEvents = Callable[[bytes], Awaitable[None]]
 
@@ -43,11 +42,6 @@ def _is_of_one_call(header: str) -> bool:
     name = header.lower()
     is_key = "idempotency" in name or DEDUPLICATION_HEADER.fullmatch(name)
     return bool(is_key) or name.startswith(_OF_ONE_CALL)
-
-
-def is_asked(request_id: object) -> bool:
-    """Whether this is the id of a request from `Peer.ask`."""
-    return isinstance(request_id, str) and request_id.startswith(_ASKED)
 
 
 def without_keys(headers: Headers, keys: frozenset[str]) -> Headers:
@@ -97,7 +91,7 @@ class Peer:
 
     async def ask(self, method: str, params: Message) -> tuple[Response, Message | None]:
         """One request that changes nothing. Raises NotSent or NoAnswer."""
-        own_id = f"{_ASKED}{os.urandom(8).hex()}"  # the session's own client has ids too
+        own_id = f"effectgate-ask-{os.urandom(8).hex()}"  # the session's own client has ids too
         request = self.request("POST", {"id": own_id, "method": method, "params": params})
         response = await self.transport.send(request, repeatable=False)
         try:
@@ -142,9 +136,9 @@ async def read_final(
     """Reads to the response to `call_id`. The events before it go to `on_events` at once."""
     if not is_stream(response):
         final = await _read_whole(response)
-        answered = final.response.get("id") if final.response else call_id
-        if answered != call_id and response.status < 300 and is_asked(answered):
-            final.response = None  # A greeting's reply, replayed, says nothing of a call.
+        message = final.response
+        if message and message.get("id") != call_id and not may_answer_call(message):
+            final.response = None  # The replay of a greeting's reply says nothing of a call.
         return final
     return await _Stream(call_id, on_events).follow(response, resumer, is_resend)
 
@@ -217,7 +211,7 @@ class _Stream:
                     self._last_event_id = event.id
                 if event.retry_ms is not None:
                     self._retry_ms = event.retry_ms
-                if may_be_replay and message and not is_asked(message["id"]):
+                if may_be_replay and message and may_answer_call(message):
                     replay = Final(message, event.raw)
                 elif self._on_events:
                     await self._on_events(event.raw)

@@ -91,8 +91,9 @@ class ToolReader:
 
 
 def is_resend(call: Call) -> bool:
+    """Whether it goes out under the key of an attempt that may have happened."""
     effect = call.progress.effect
-    return effect is not None and effect.attempt_count > 1
+    return effect is not None and any(attempt.ground == "key" for attempt in effect.attempts[-1:])
 
 
 def plain_reply(final: Final, head: Reply) -> Reply:

@@ -9,7 +9,6 @@ from policy.bodies import jsontext
 from policy.mcp.messages import ErrorCode, Message, RequestId
 from policy.mcp.results import error_response
 from policy.messages import Headers, Request
-from proxy.protocols.mcp.peer import is_asked
 from proxy.protocols.stdio.lines import Lines
 from proxy.upstream import NoAnswer, NotSent, Response
 
@@ -130,7 +129,7 @@ class StdioTransport:
         if method == "initialize" or (method == "server/discover" and self.initialized is not None):
             cause = "The client has chosen the other era."
             return jsontext.dumps(error_response(ErrorCode.METHOD_NOT_FOUND, cause, asked_id))
-        client_call = ClientCall(asked_id if is_asked(asked_id) else own_id())
+        client_call = ClientCall(own_id())
         return await self._exchange(
             client_call, jsontext.dumps(message | {"id": client_call.id}), before_send
         )
