@@ -137,7 +137,8 @@ async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) 
         old = earlier.members.get(name := draft.posted.name)
         if old and draft.call and old.effect.terms.effect is EffectClass.READ:
             unsent.pop(name, None)
-            if not is_same_operation(old.effect.terms, draft.call.plan.terms):
+            # A call with an `$expr` has only stand-in values yet, so it cannot be compared.
+            if not (draft.blanks or is_same_operation(old.effect.terms, draft.call.plan.terms)):
                 changed.add(name)
     kept = {name: member for name, member in earlier.members.items() if name not in changed}
     race = replace(earlier, members=kept, unsent=unsent)

@@ -147,7 +147,8 @@ class FanOut:
         draft, replies = leg.draft, self._group_run.replies
         if leg.call is None:
             names = list(filter(draft.blanks.reads, draft.posted.after))
-            if any(name not in own or own[name].state is State.FAILED for name in names):
+            has_result = (State.COMMITTED, State.COMPENSATED)
+            if any(name not in own or own[name].state not in has_result for name in names):
                 return False
             with suppress(StoreUnavailable):
                 await replies.load(own[name] for name in names)

@@ -146,3 +146,30 @@ async def test_an_unreached_call_does_not_show_another_credentials_write(gate, t
         done = await result(batch(gate, uid, *calls, auth=uid + who))
     assert (errors(done)["charge"], states(done)["charge"]) == ("caller_mismatch", "unknown")
     assert len(tool.arrivals("/charge")) == 1
+
+
+async def test_the_repeat_of_a_race_that_a_filled_in_read_helped_win_sends_no_loser(
+    gate, tool, uid
+):
+    quote = call("quote", "GET /quotes/1", "find")
+    quote["path"] = ["quotes", {"$expr": "results.find.status"}]
+    writes = call("a", "POST /email", "quote"), pay("b", "B", "quote")
+    calls, gather = (call("find", "GET /fraud"), quote, *writes), {"rule": "quorum", "count": 3}
+    tool.answer(402, path="/charge")
+    held, first = tool.hold("/email"), batch(gate, uid, *calls, gather=gather)
+    email = await held
+    await until_member(gate, uid, "b", "failed")
+    email.answer()
+    await first
+
+    again = await result(batch(gate, uid, *calls, gather=gather))
+
+    assert (again["outcome"], len(tool.arrivals("/charge"))) == ("met", 1)
+
+
+async def test_a_call_that_reads_an_unknown_result_is_not_the_earlier_one(gate, tool, uid):
+    await batch(gate, uid, pay("charge", "A"))
+    tool.drop("/email")
+    charge = pay("charge", {"$expr": "results.order.body.n"}, "order")
+    again = await result(batch(gate, uid, call("order", "POST /email"), charge))
+    assert (shown_as_done(again), errors(again)["charge"]) == ([], "key_reused")
