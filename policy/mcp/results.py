@@ -190,7 +190,10 @@ def stored_text(body: Any) -> str:
 
 
 def refusal(problem: Problem, call_id: RequestId) -> Message:
-    """The one shape of error that every client survives and shows to its model."""
+    """The one shape of error that every client survives and shows to its model.
+
+    An HTTP error would end some clients, and most frameworks hide a JSON-RPC error from the model.
+    """
     text = f"{problem.code}: {problem.detail}"
     if problem.code is Code.KEY_REQUIRED:
         text += ' Over MCP the key may also go in _meta["effectgate/key"].'

@@ -2,7 +2,8 @@
 
 Each note is made before the caller is answered, so that any worker knows of it by the caller's next
 call. A note that the store misses costs the agent one more refusal, and never holds up an answer.
-A view is the exception: without it the next write would pass unchecked, so its read is refused.
+A view, which is a conversation's last read of a resource, is the exception: without it the next
+write would pass unchecked, so its read is refused.
 """
 
 import asyncio
