@@ -27,7 +27,6 @@ class Listing(NamedTuple):
 
     tools: Mapping[str, Any]  # by name
     has_failed: bool = False  # Then `tools` is the last list that it gave, if any.
-    is_stale: bool = False  # `tools` is an earlier list, so its hints may only restrict.
 
 
 def conversation_id(tenant: str, upstream: str, caller: str, scope: Scope, hints: Hints) -> str:

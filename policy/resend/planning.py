@@ -97,8 +97,7 @@ def heed_listing(terms: Terms, router: Router, tool: str, listing: Listing) -> N
     """Adds what an MCP server's own list of tools tells about a write."""
     listed = listing.tools
     may_overrule_name = listing.has_failed and tool not in listed
-    is_unfounded = may_overrule_name or (listing.is_stale and not only_reads(tool))
-    terms.seems_to_read = terms.inferred and not is_unfounded and seems_to_read(tool, listed)
+    terms.seems_to_read = terms.inferred and not may_overrule_name and seems_to_read(tool, listed)
     if terms.is_checked and listed:
         terms.cannot_look = not (
             any(unrouted_reads(router, listed)) or has_read_route(router.upstream)

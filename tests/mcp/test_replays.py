@@ -77,7 +77,7 @@ async def test_a_first_attempt_takes_no_other_id_from_a_stream(sidecars, tool, u
     assert b"completion_unknown" in (await call(gate, "pay", {"order": uid})).body
 
 
-async def test_a_stale_list_makes_no_tool_a_read(monkeypatch):
+async def test_a_read_stays_one_while_the_list_cannot_be_had(monkeypatch):
     lists = [[{"name": "pay", "annotations": {"readOnlyHint": True}}]]
 
     async def list_tools_at(*_):
@@ -92,8 +92,8 @@ async def test_a_stale_list_makes_no_tool_a_read(monkeypatch):
     tool = SimpleNamespace(name="shop", upstream=upstream, transport=None, key_headers=frozenset())
     server = McpServer(tool, SimpleNamespace(credential=lambda *_: ""), "")
     request = Request("POST", "", Headers())
-    assert await server.annotations("pay", request, None)
-    assert await server.annotations("pay", request, None) is None
+    for _ in range(2):
+        assert await server.annotations("pay", request, None) == {"readOnlyHint": True}
 
 
 def test_keyed_needs_a_key_that_a_stdio_server_sees():

@@ -45,6 +45,14 @@ async def test_a_name_alone_does_not_count_if_the_listing_fails(connect, server)
     assert server.began == ["deposit"]
 
 
+async def test_the_servers_own_list_makes_a_tool_a_read(connect, server):
+    client = await connect()
+    keyed = {"name": "peek", "arguments": {"what": "peek"}, "_meta": {"effectgate/key": "k"}}
+    for _ in range(2):
+        await client.result(client.send("tools/call", **keyed))
+    assert server.began == ["peek", "peek"]
+
+
 async def test_an_answered_write_runs_again_unless_it_has_a_key(connect, server):
     client = await connect()
     await client.call(what="plain")

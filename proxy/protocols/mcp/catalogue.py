@@ -47,8 +47,7 @@ class Catalogue:
             listing, keep_s = Listing({tool["name"]: tool for tool in tools}), FRESH_S
         except (NotSent, NoAnswer) as failure:
             last_good = (await earlier).tools if earlier else {}
-            has_failed = not isinstance(failure, NotOffered)
-            listing = Listing(last_good, has_failed, is_stale=bool(last_good))
+            listing = Listing(last_good, has_failed=not isinstance(failure, NotOffered))
             keep_s = FAILED_S
             line = {"event": "tools_not_listed", "upstream": self._tool.name, "cause": str(failure)}
             log_soon({"time": now(), **line})

@@ -68,7 +68,7 @@ class McpServer:
     async def annotations(self, name: str, request: Request, scope: Scope) -> Message | None:
         listing = await self.listed_tools(request, scope)
         annotations = listing.tools.get(name, {}).get("annotations")
-        return annotations if isinstance(annotations, dict) and not listing.is_stale else None
+        return annotations if isinstance(annotations, dict) else None
 
     @cached_property
     def _root_transport(self) -> Transport:

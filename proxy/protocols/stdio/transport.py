@@ -130,9 +130,10 @@ class StdioTransport:
             cause = "The client has chosen the other era."
             return jsontext.dumps(error_response(ErrorCode.METHOD_NOT_FOUND, cause, asked_id))
         client_call = ClientCall(own_id())
-        return await self._exchange(
-            client_call, jsontext.dumps(message | {"id": client_call.id}), before_send
-        )
+        line = jsontext.dumps(message | {"id": client_call.id})
+        reply = await self._exchange(client_call, line, before_send)
+        # The id is random, so nothing else in the reply can look like it.
+        return reply.replace(jsontext.dumps(client_call.id), jsontext.dumps(asked_id))
 
     async def _exchange(
         self, client_call: ClientCall, line: bytes, before_send: Callable[[], None] | None
