@@ -308,3 +308,24 @@ async def test_a_failed_calls_retry_waits_for_the_undoing_of_its_twin(sidecars, 
     assert (await retry).state == "committed"
     await undone
     assert tool.paths[2:] == ["/release/a", "/reserve/a"]
+
+
+async def respelled_charge(gate, tool, uid):
+    """The id of an unknown charge, and a member that says the same in other words."""
+    tool.drop("/charge")
+    unknown = await gate.post("/charge", json={"amount": 174, "order": uid}, auth=uid)
+    return unknown.id, call("charge", "POST /charge", json={"amount": "174.00", "order": uid})
+
+
+async def test_a_lookalike_of_an_unknown_effect_leaves_its_group_undecided(gate, tool, uid):
+    _, charge = await respelled_charge(gate, tool, uid)
+    done = await result(undoable(gate, uid, RESERVE, charge))
+    assert (done["outcome"], len(tool.ledger)) == ("undecided", 2)
+
+
+async def test_a_lookalike_that_was_shown_as_done_is_not_sent_by_a_repeat(gate, tool, uid):
+    effect_id, charge = await respelled_charge(gate, tool, uid)
+    await resolve(gate, effect_id, "committed")
+    assert (await result(batch(gate, uid, RESERVE, charge)))["outcome"] == "met"
+    await batch(gate, uid, RESERVE, charge)
+    assert len(tool.arrivals("/charge")) == 1

@@ -82,10 +82,17 @@ local function has_own_twin(call)
   return twin and twin.state ~= 'failed' and not is_foreign
 end
 
+-- A member that is refused stands for the effect in doubt, so its group and its repeat go by that.
+local function pass_name(call, earlier)
+  if not is_in_doubt(earlier) or TwinSearch.is_from_other_session(call, earlier) then return end
+  if Waiters.take_name(earlier, call.terms.member) then Indexes.save(earlier) end
+end
+
 local function refuse_as_done(call, effect, earlier)
   local reason = is_in_doubt(earlier) and 'lookalike' or 'possible_retry'
   Indexes.forget(effect)
   Groups.rely_on(earlier, call.terms)
+  pass_name(call, earlier)
   if TwinSearch.is_from_other_session(call, earlier) then
     return Instructions.refuse(call, 'already_done', 'session', earlier)
   end
@@ -136,6 +143,7 @@ function Lookalikes.check(call, effect)
   call.ground = is_checked and Resends.ground(call, earlier) or nil
   if call.ground then return resend(call, effect, earlier) end
   Indexes.forget(effect)
+  pass_name(call, earlier)
   if is_checked then return Resends.hold_back(call, earlier) end
   return Instructions.refuse(call, 'completion_unknown', 'lookalike', earlier)
 end
