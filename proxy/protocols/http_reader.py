@@ -20,12 +20,12 @@ MAX_JUDGED_BYTES = 4 * 1024 * 1024
 async def read_http_reply(call: Call, response: Response, relay: Relay) -> Reading:
     route = call.plan.route
     reply = Reply(response.status, for_caller(response.headers), response.take(), response.reason)
-    if route.outcome_tests or reply.status in CONFLICTS:
+    is_risky_conflict = reply.status in CONFLICTS and not route.effect.repeatable
+    if route.outcome_tests or is_risky_conflict:
         reply.ends_at_close = response.ends_at_close
     if response.complete:
         return Reading(await judge_reply(call, reply), reply)
 
-    is_risky_conflict = reply.status in CONFLICTS and not route.effect.repeatable
     must_see_body = needs_body(route) or is_risky_conflict
     limit = max(route.max_stored, MAX_JUDGED_BYTES if must_see_body or route.witness else 0)
     body = bytearray(reply.body)

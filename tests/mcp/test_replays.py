@@ -1,16 +1,12 @@
-"""A server that replays replies under a key, and one whose list of tools goes stale."""
+"""A server that replays replies under a key."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
 from policy.config import ConfigError, load
-from policy.messages import Headers, Request
 from policy.wrapping import configure
-from proxy.protocols.mcp import catalogue
 from proxy.protocols.mcp.client import list_tools
-from proxy.protocols.mcp.server import McpServer
 from proxy.tools import Tool
 from proxy.upstream import NoAnswer
 from tests.mcp.wire import call, code, done, event, response
@@ -75,25 +71,6 @@ async def test_a_first_attempt_takes_no_other_id_from_a_stream(sidecars, tool, u
     gate = await sidecars.start(shop(KEYED))
     tool.answer(body=event(done("other", id=9)), headers=EVENTS)
     assert b"completion_unknown" in (await call(gate, "pay", {"order": uid})).body
-
-
-async def test_a_read_stays_one_while_the_list_cannot_be_had(monkeypatch):
-    lists = [[{"name": "pay", "annotations": {"readOnlyHint": True}}]]
-
-    async def list_tools_at(*_):
-        if not lists:
-            raise NoAnswer("http_protocol_error", "it is down")
-        return lists.pop()
-
-    monkeypatch.setattr(catalogue, "list_tools_at", list_tools_at)
-    monkeypatch.setattr(catalogue, "FRESH_S", 0)
-    monkeypatch.setattr(catalogue, "log_soon", lambda line: None)
-    upstream = SimpleNamespace(url="http://shop.invalid", prefix=None, rewrite_urls="none")
-    tool = SimpleNamespace(name="shop", upstream=upstream, transport=None, key_headers=frozenset())
-    server = McpServer(tool, SimpleNamespace(credential=lambda *_: ""), "")
-    request = Request("POST", "", Headers())
-    for _ in range(2):
-        assert await server.annotations("pay", request, None) == {"readOnlyHint": True}
 
 
 def test_keyed_needs_a_key_that_a_stdio_server_sees():

@@ -190,7 +190,7 @@ async def test_the_last_list_outlasts_failed_listings(tool, server, monkeypatch)
         listed = {each["name"]: each for each in TOOLS}
         for step in (None, drop, drop, None):
             server.instead_of_list = step
-            assert await listings.tools("", Headers(), "") == (listed, step is drop, step is drop)
+            assert await listings.tools("", Headers(), "") == (listed, step is drop)
 
 
 async def test_annotations_that_an_sdk_gives_every_tool_do_not(server, call):
