@@ -136,7 +136,8 @@ end
 function Groups.leave_all(effect)
   while effect.members and #effect.members > 0 do
     local group_id = Groups.unbind(effect, 1).group.id
-    if Groups.field(group_id, 'size') == '0' then
+    -- A batch may have more members to come. Its job deletes the group if none does.
+    if Groups.field(group_id, 'size') == '0' and not Groups.field(group_id, 'driven') then
       redis_call('DEL', key('group', group_id))
       Wakeups.schedule('group:' .. group_id, nil)
     end

@@ -329,3 +329,25 @@ async def test_a_lookalike_that_was_shown_as_done_is_not_sent_by_a_repeat(gate, 
     assert (await result(batch(gate, uid, RESERVE, charge)))["outcome"] == "met"
     await batch(gate, uid, RESERVE, charge)
     assert len(tool.arrivals("/charge")) == 1
+
+
+async def test_a_batch_whose_first_member_is_refused_still_confirms_the_rest(gate, tool, uid):
+    effect_id, charge = await respelled_charge(gate, tool, uid)
+    await resolve(gate, effect_id, "committed")
+    await batch(gate, uid, charge, call("hold", "POST /hold/a", "charge"))
+    await until(lambda: "/confirm/a" in tool.paths)
+
+
+async def test_a_group_keeps_an_effect_that_anothers_lookalike_stands_for(gate, tool, uid):
+    def reserve(group, amount):
+        member = call("reserve", "POST /reserve/a", json={"amount": amount})
+        return result(batch(gate, group, member, auth=uid))
+
+    tool.drop("/reserve/a")
+    first = await reserve(uid, 174)
+    await reserve(f"{uid}-other", "174.00")
+    await resolve(gate, first["branches"]["reserve"]["effect_id"], "committed")
+
+    asked = await gate.post(f"/_effects/groups/{uid}/compensate", json={}, auth=uid)
+
+    assert (asked.json["compensation"]["state"], tool.paths) == ("kept", ["/reserve/a"])
