@@ -66,6 +66,7 @@ class ToolCall:
     find_arguments: Callable[[], dict[str, Any]]  # so that large ones need not stay parsed
     meta: dict[str, Any]
     continues: str  # the round of `input_required` that it answers, or else FIRST_ROUND
+    asks_for_task: bool = False  # Its legacy client may be able to read only a task's handle.
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -164,7 +165,8 @@ def read_tool_call(message: Message, headers: Headers) -> ToolCall:
             raise Rejected(ErrorCode.HEADER_MISMATCH, cause, call_id)
     has_input = params.get("inputResponses") is not None or params.get("requestState") is not None
     continues = round_of(params) if has_input else FIRST_ROUND
-    return ToolCall(call_id, name, lambda: arguments or {}, meta or {}, continues)
+    asks_for_task = params.get("task") is not None and VERSION_META not in (meta or ())
+    return ToolCall(call_id, name, lambda: arguments or {}, meta or {}, continues, asks_for_task)
 
 
 def _from_header(text: str) -> str | None:

@@ -235,3 +235,16 @@ async def test_a_worker_that_lost_its_lease_may_have_missed_one(gate, sidecars, 
     retry = await call(frozen, "charge", {"order": uid}, session=uid, id=2)
 
     assert (retry.replayed, kinds(tool)) == (True, ["tools/call"])
+
+
+async def test_a_client_that_can_read_only_a_task_is_expected_to_retry_again(gate, tool, uid):
+    def charge(id):
+        return call(gate, "charge", {"order": uid}, session=uid, id=id, task={"ttl": 60000})
+
+    first, write = charge(1), await tool.hold()
+    await first.leave()
+    write.answer(json=done())
+    tool.answer(json=done(id=3))
+
+    assert [(await charge(id)).replayed for id in (2, 3)] == [True, True]
+    assert kinds(tool) == ["tools/call"]

@@ -146,7 +146,8 @@ class Exchange(ToolCaller):
         except ConnectionError:
             if not self._has_ended:  # a client hangs up as soon as it has the result
                 raise
-        if self._is_cancelled or (self._may_be_cancelled and not call.is_read):
+        may_be_cancelled = self._may_be_cancelled and not call.is_read
+        if self._is_cancelled or may_be_cancelled or self._may_be_unreadable(call):
             raise NotReceived
 
     async def _present(self, call: Call, answer: Answer) -> Reply:

@@ -91,9 +91,9 @@ class ToolReader:
 
 
 def is_resend(call: Call) -> bool:
-    """Whether it goes out under the key of an attempt that may have happened."""
+    """Whether it follows an attempt that may have happened, whose reply a server may replay."""
     effect = call.progress.effect
-    return effect is not None and any(attempt.ground == "key" for attempt in effect.attempts[-1:])
+    return effect is not None and any(attempt.ground for attempt in effect.attempts[-1:])
 
 
 def plain_reply(final: Final, head: Reply) -> Reply:

@@ -164,6 +164,10 @@ class ToolCaller(ABC):
         if can_be_asked and (question := await open_question(self._store.ledger, call)):
             answer.reply, answer.problem, answer.replayed = question, None, True
 
+    def _may_be_unreadable(self, call: Call) -> bool:
+        """The sidecar's own answer is never a task's handle, so such a client will retry."""
+        return self._tool_call.asks_for_task and call.progress.relay is None
+
     async def _stored_response(self, call: Call, answer: Answer, reply: Reply) -> Message:
         """A reply that another call got, as the response to this one."""
         meta: Message = {"effectgate/replayed": True} if answer.replayed else {}

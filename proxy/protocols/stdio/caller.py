@@ -154,5 +154,5 @@ class StdioCaller(ToolCaller):
             await client.send(self._reader.verbatim.body)
         else:
             await client.send(await self._stored_response(call, answer, reply))
-        if not client.is_listening:
+        if not client.is_listening or self._may_be_unreadable(call):
             raise NotReceived
