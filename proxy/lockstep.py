@@ -15,7 +15,8 @@ from msgspec import Struct
 from policy.parts import InParts
 
 # No more than this many run together, so that the store can work on them while the next are run.
-MOST_TOGETHER = 16
+# With more, the worker is more often left waiting for the store; with fewer, less is shared.
+MOST_TOGETHER = 11
 # Work waits for more to join it only while the event loop is busy, and at most this long.
 LONGEST_WAIT_S = 0.005
 # A turn of the event loop that is over this soon has had next to nothing to do.

@@ -12,7 +12,7 @@ from store.connection import Script, StepError, StoreConnection
 from store.shards import Shard
 
 # A full run leaves at once, so that the store works on it while the worker prepares the next.
-MAX_SHARES = 16
+MAX_SHARES = 11
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
