@@ -53,6 +53,7 @@ class Membership(Stored):
     batch: str | None = None  # digest of the batch that lists it, whose calls are never twins
     joined_at: int | None = None  # set by the store
     needs: list[Need] = []  # set by the store, if they are not those of the effect's terms
+    lookalike: str | None = None  # set by the store: the fingerprint of a call refused as one
 
 
 class Former(Stored):

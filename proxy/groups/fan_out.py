@@ -157,7 +157,9 @@ class FanOut:
                 leg.call = self._maker.finish(draft, dict(results))
             except Problem:  # with a result out of reach, an exact repeat would get here too
                 return any("body" not in (result or ()) for result in results.values())
-        return is_same_operation(effect.terms, leg.call.plan.terms)
+        terms = leg.call.plan.terms
+        is_bound_lookalike = any(place.lookalike == terms.fingerprint for place in effect.members)
+        return is_bound_lookalike or is_same_operation(effect.terms, terms)
 
     async def _send_all(self) -> None:
         countdown = Countdown(self._schedule.waits)

@@ -317,18 +317,58 @@ async def respelled_charge(gate, tool, uid):
     return unknown.id, call("charge", "POST /charge", json={"amount": "174.00", "order": uid})
 
 
-async def test_a_lookalike_of_an_unknown_effect_leaves_its_group_undecided(gate, tool, uid):
+async def test_a_lookalike_stands_for_its_effect_in_every_repeat(gate, tool, uid):
     _, charge = await respelled_charge(gate, tool, uid)
-    done = await result(undoable(gate, uid, RESERVE, charge))
-    assert (done["outcome"], len(tool.ledger)) == ("undecided", 2)
+    calls = RESERVE, charge, call("email", "POST /email", "charge")
+    for _ in range(2):
+        done = await result(undoable(gate, uid, *calls))
+        assert (done["outcome"], states(done)["charge"]) == ("undecided", "unknown")
+    assert len(tool.ledger) == 2
 
 
-async def test_a_lookalike_that_was_shown_as_done_is_not_sent_by_a_repeat(gate, tool, uid):
+async def test_a_batch_goes_on_once_its_lookalikes_effect_has_committed(gate, tool, uid):
+    effect_id, charge = await respelled_charge(gate, tool, uid)
+    calls = charge, call("email", "POST /email", "charge")
+    await batch(gate, uid, *calls)
+    await resolve(gate, effect_id, "committed")
+    for _ in range(2):
+        assert (await result(batch(gate, uid, *calls)))["outcome"] == "met"
+    assert tool.paths == ["/charge", "/email"]
+
+
+@pytest.mark.parametrize("amount", [174, "174.00"])
+async def test_a_look_frees_a_member_that_is_a_lookalike_with_a_key(sidecars, tool, uid, amount):
+    gate = await sidecars.start("defaults: {resend: checked, settle: 50ms}" + CONFIG)
+    _, charge = await respelled_charge(gate, tool, uid)
+    charge |= {"key": uid, "json": {"amount": amount, "order": uid}}
+    assert errors(await result(batch(gate, uid, charge))) == {"charge": "completion_unknown"}
+    await gate.get("/fraud", auth=uid)
+    assert (await result(batch(gate, uid, charge)))["outcome"] == "met"
+    assert tool.paths == ["/charge", "/fraud", "/charge"]
+
+
+async def test_a_lookalike_with_a_key_stays_done_in_a_repeat(sidecars, tool, uid):
+    gate = await sidecars.start("defaults: {resend: checked}" + CONFIG)
     effect_id, charge = await respelled_charge(gate, tool, uid)
     await resolve(gate, effect_id, "committed")
-    assert (await result(batch(gate, uid, RESERVE, charge)))["outcome"] == "met"
-    await batch(gate, uid, RESERVE, charge)
-    assert len(tool.arrivals("/charge")) == 1
+    for _ in range(2):
+        done = await result(batch(gate, uid, charge | {"key": uid}))
+        assert (done["outcome"], len(tool.ledger)) == ("met", 1)
+
+
+async def test_a_changed_call_takes_no_name_in_another_group(gate, tool, uid):
+    def charge(group, amount):
+        member = call("charge", "POST /charge", json={"amount": amount})
+        return result(batch(gate, group, member, auth=uid))
+
+    tool.drop("/charge")
+    first = await charge(uid, 174)
+    await charge(f"{uid}-other", 174)
+    await resolve(gate, first["branches"]["charge"]["effect_id"], "failed")
+    await charge(f"{uid}-other", 50)
+
+    assert (await charge(uid, 174))["outcome"] == "met"
+    assert [arrival.json["amount"] for arrival in tool.ledger] == [174, 50, 174]
 
 
 async def test_a_batch_whose_first_member_is_refused_still_confirms_the_rest(gate, tool, uid):

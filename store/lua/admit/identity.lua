@@ -65,6 +65,15 @@ local function may_resend(call, effect)
   return call.ground
 end
 
+-- Whether this very request was given the effect's name, when it was refused as its lookalike.
+local function is_bound_lookalike(call, effect)
+  local member = call.terms.member
+  local index = member and member.name
+    and Groups.find_membership(effect, member.group.id, member.name)
+  return index and effect.members[index].lookalike == call.terms.fingerprint
+    and Same.caller(effect, call.terms)
+end
+
 -- For a repeat that has the effect's key or name, and other arguments.
 local function judge_reworded(call, effect)
   local terms = call.terms
@@ -74,6 +83,9 @@ local function judge_reworded(call, effect)
     end
     call.ground = Resends.ground(call, effect)
     return not call.ground and Resends.hold_back(call, effect) or nil
+  end
+  if is_bound_lookalike(call, effect) then
+    return Identity.report_state(call, effect, 'lookalike')
   end
   if terms.key_from_template then return Identity.report_state(call, effect, 'reworded') end
   return Instructions.refuse(call, 'key_reused', terms.identity and 'key' or 'name', effect)
@@ -144,6 +156,13 @@ local function find_earlier(call)
   end
   if not named or named == earlier or is_failed_or_undone(named) then return earlier end
   if named:is_read() and not is_write then return nil end
+  if not earlier and is_bound_lookalike(call, named) then
+    if named.state ~= 'unknown' or not Resends.is_checked(call, named) then
+      return nil, Identity.report_state(call, named, 'lookalike')
+    end
+    -- After a look it goes on as a new call, which lookalikes.lua then sends as the resend.
+    return nil, not Resends.ground(call, named) and Resends.hold_back(call, named) or nil
+  end
   if not earlier and Same.request(named, terms) then
     return nil, Identity.report_state(call, named, 'twin')
   end

@@ -84,11 +84,11 @@ end
 
 -- A member that is refused stands for the effect in doubt, so its group and its repeat go by that.
 local function pass_name(call, earlier)
-  if not is_in_doubt(earlier) or TwinSearch.is_from_other_session(call, earlier) then return end
   local member = call.terms.member
-  if not member then return end
+  if not member or TwinSearch.is_from_other_session(call, earlier) then return end
+  member.needs, member.lookalike = call.terms.needs, call.terms.fingerprint
+  if not is_in_doubt(earlier) then return end
   Groups.rely_on(earlier, call.terms)
-  member.needs = call.terms.needs
   if Waiters.take_name(earlier, member) then Indexes.save(earlier) end
 end
 

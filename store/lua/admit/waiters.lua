@@ -111,9 +111,20 @@ function Waiters.is_retry(call, effect)
     or effect.state == 'failed' and not effect:was_refused() and Same.request(effect, call.terms)
 end
 
+-- A call that has only one group's name in common with an effect is not what other groups meant.
+local function is_another_groups_too(call, effect)
+  local terms = call.terms
+  if terms.identity or not terms.member or Same.arguments(effect, terms) then return false end
+  for _, member in ipairs(effect.members or NONE) do
+    if member.group.id ~= terms.member.group.id then return true end
+  end
+  return false
+end
+
 function Waiters.begin(call)
   local earlier = call.earlier
   if earlier and Waiters.is_retry(call, earlier) then return Waiters.reopen(call, earlier) end
+  if earlier and is_another_groups_too(call, earlier) then return create(call, nil) end
   return create(call, earlier)
 end
 
