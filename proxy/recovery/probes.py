@@ -117,6 +117,8 @@ class Prober:
             state = verdict(reconcile, scope)
             if state is State.FAILED:
                 _check_absence(reply, scope, effect, reconcile, own)
+            elif _awaits_answer(effect):
+                raise NoVerdict("it has begun, but the tool is waiting for its user's answer")
         except (NoVerdict, Problem, NotSent, NoAnswer) as failure:
             line |= {"outcome": State.UNKNOWN, "reason": str(failure)}
             wait_s = wait_asked_s(failure)
@@ -154,6 +156,12 @@ class Prober:
             self._reported_missing.add(upstream)
             log("warning", message=f"this sidecar has no upstream `{upstream}`, so cannot probe it")
         return upstream not in self._tools
+
+
+def _awaits_answer(effect: Effect) -> bool:
+    """A tool may do part of its work before it asks. A refused answer leaves it waiting."""
+    rounds = [attempt for attempt in effect.attempts if attempt.state is not State.FAILED]
+    return bool(rounds and rounds[-1].paused)
 
 
 async def _ask(tool: Tool, request: Request, timeout_s: float) -> Reply:

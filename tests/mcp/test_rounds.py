@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.mcp.wire import call, code, done, error, response
+from tests.mcp.wire import MODERN, call, code, done, error, response
+from tests.support.waiting import until
 
 CONFIG = """
 upstreams:
@@ -67,3 +68,28 @@ async def test_the_rounds_of_a_call_share_one_key(gate, tool, uid):
     await call(gate, "pay", {"order": uid}, requestState="1")
     first, second = (arrival.headers["Idempotency-Key"] for arrival in tool.ledger)
     assert first == second
+
+
+async def test_a_probe_does_not_take_the_work_before_a_question_for_the_whole(sidecars, tool, uid):
+    async def serve(arrival):
+        id, params = arrival.json.get("id"), arrival.json.get("params", {})
+        if arrival.json["method"] != "tools/call":
+            reply = response(id, supportedVersions=[MODERN], tools=[{"name": "get_order"}])
+        elif params["name"] == "pay" and "requestState" not in params:
+            reply = asks("1") | {"id": id}
+        else:
+            reply = done(id=id)
+        arrival.answer(json=reply)
+
+    tool.serve("", serve)
+    probe = {"tool": "get_order", "committed": "probe.status == `200`"}
+    pay = {"tool": "pay", "effect": "irreversible", "reconcile": probe}
+    gate = await sidecars.start(
+        {"upstreams": {"shop": {"protocol": "mcp", "routes": {"pay": pay}}}}
+    )
+    await call(gate, "pay", {"order": uid})
+    await until(lambda: gate.logs("probe"))
+
+    await call(gate, "pay", {"order": uid}, id=2, requestState="1")
+
+    assert [each.json["params"].get("requestState") for each in tool.ledger].count("1") == 1
