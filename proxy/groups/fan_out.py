@@ -158,7 +158,8 @@ class FanOut:
             except Problem:  # with a result out of reach, an exact repeat would get here too
                 return any("body" not in (result or ()) for result in results.values())
         terms = leg.call.plan.terms
-        is_bound_lookalike = any(place.lookalike == terms.fingerprint for place in effect.members)
+        bound = [place.lookalike for place in effect.members if place.name == draft.posted.name]
+        is_bound_lookalike = terms.fingerprint in bound and terms.upstream == effect.terms.upstream
         return is_bound_lookalike or is_same_operation(effect.terms, terms)
 
     async def _send_all(self) -> None:

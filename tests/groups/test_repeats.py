@@ -356,6 +356,29 @@ async def test_a_lookalike_with_a_key_stays_done_in_a_repeat(sidecars, tool, uid
         assert (done["outcome"], len(tool.ledger)) == ("met", 1)
 
 
+async def test_a_lookalikes_repeat_leaves_the_effect_to_its_own_callers_retry(gate, tool, uid):
+    effect_id, charge = await respelled_charge(gate, tool, uid)
+    await resolve(gate, effect_id, "committed")
+    for _ in range(2):
+        await batch(gate, uid, charge)
+    await gate.post("/charge", json={"amount": 174, "order": uid}, auth=uid)
+    assert len(tool.ledger) == 1
+
+
+async def test_a_lookalike_does_not_stand_for_the_call_that_replaced_its_effect(gate, tool, uid):
+    effect_id, charge = await respelled_charge(gate, tool, uid)
+    await batch(gate, uid, charge)
+    await resolve(gate, effect_id, "failed")
+    await batch(gate, uid, charge | {"json": {"amount": 50, "order": uid}})
+    assert errors(await result(batch(gate, uid, charge))) == {"charge": "key_reused"}
+
+
+async def test_a_read_with_the_name_of_a_write_is_not_told_that_it_is_done(gate, uid):
+    member = {"Effect-Group": uid, "Effect-Name": "a"}
+    await gate.post("/charge", auth=uid, headers=member)
+    assert (await gate.get("/fraud", auth=uid, headers=member)).code == "key_reused"
+
+
 async def test_a_changed_call_takes_no_name_in_another_group(gate, tool, uid):
     def charge(group, amount):
         member = call("charge", "POST /charge", json={"amount": amount})

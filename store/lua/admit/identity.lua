@@ -70,8 +70,15 @@ local function is_bound_lookalike(call, effect)
   local member = call.terms.member
   local index = member and member.name
     and Groups.find_membership(effect, member.group.id, member.name)
-  return index and effect.members[index].lookalike == call.terms.fingerprint
-    and Same.caller(effect, call.terms)
+  local bound = index and effect.members[index].lookalike
+  return bound and bound == call.terms.fingerprint and Same.caller(effect, call.terms)
+    and effect.terms.upstream == call.terms.upstream
+end
+
+-- It does not adopt the effect, whose own caller may yet retry.
+local function report_to_lookalike(call, effect)
+  local code = effect.state == 'committed' and 'already_done' or 'completion_unknown'
+  return Instructions.refuse(call, code, 'lookalike', effect)
 end
 
 -- For a repeat that has the effect's key or name, and other arguments.
@@ -84,9 +91,7 @@ local function judge_reworded(call, effect)
     call.ground = Resends.ground(call, effect)
     return not call.ground and Resends.hold_back(call, effect) or nil
   end
-  if is_bound_lookalike(call, effect) then
-    return Identity.report_state(call, effect, 'lookalike')
-  end
+  if is_bound_lookalike(call, effect) then return report_to_lookalike(call, effect) end
   if terms.key_from_template then return Identity.report_state(call, effect, 'reworded') end
   return Instructions.refuse(call, 'key_reused', terms.identity and 'key' or 'name', effect)
 end
@@ -158,7 +163,7 @@ local function find_earlier(call)
   if named:is_read() and not is_write then return nil end
   if not earlier and is_bound_lookalike(call, named) then
     if named.state ~= 'unknown' or not Resends.is_checked(call, named) then
-      return nil, Identity.report_state(call, named, 'lookalike')
+      return nil, report_to_lookalike(call, named)
     end
     -- After a look it goes on as a new call, which lookalikes.lua then sends as the resend.
     return nil, not Resends.ground(call, named) and Resends.hold_back(call, named) or nil

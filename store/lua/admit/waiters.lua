@@ -34,7 +34,9 @@ function Waiters.inherit(heir, effect)
     if Groups.field(effect.members[index].group.id, 'closed') then
       index = index + 1
     else
-      Waiters.take_name(heir, Groups.unbind(effect, index))
+      local member = Groups.unbind(effect, index)
+      if not Same.likeness(heir, effect.terms) then member.lookalike = nil end
+      Waiters.take_name(heir, member)
     end
   end
   -- The heir takes the effect's place in the operator's queue, should it fail too.
