@@ -11,6 +11,7 @@ from policy import gateways
 from policy.config import Reconcile
 from policy.effect import State
 from policy.language.scope import Scope, reply_values
+from policy.mcp.messages import FIRST_ROUND
 from policy.messages import Headers, Reply, Request
 from policy.problems import Problem
 from policy.proof import NoVerdict, verdict
@@ -109,6 +110,7 @@ class Prober:
         effect, route, wait_s = shown.effect, sealed.route, 0.0
         line = {"upstream": effect.terms.upstream, "route": route.name, "effect_id": effect.id}
         try:
+            _check_is_one_round(effect)
             own = self._tools[effect.terms.upstream]
             asked = self._tools[reconcile.upstream or own.name]
             async with self._lanes[asked.name].place() if routine else nullcontext():
@@ -117,8 +119,6 @@ class Prober:
             state = verdict(reconcile, scope)
             if state is State.FAILED:
                 _check_absence(reply, scope, effect, reconcile, own)
-            elif _awaits_answer(effect):
-                raise NoVerdict("it has begun, but the tool is waiting for its user's answer")
         except (NoVerdict, Problem, NotSent, NoAnswer) as failure:
             line |= {"outcome": State.UNKNOWN, "reason": str(failure)}
             wait_s = wait_asked_s(failure)
@@ -158,10 +158,11 @@ class Prober:
         return upstream not in self._tools
 
 
-def _awaits_answer(effect: Effect) -> bool:
-    """A tool may do part of its work before it asks. A refused answer leaves it waiting."""
+def _check_is_one_round(effect: Effect) -> None:
+    """An MCP tool may work before it asks a question, and a probe cannot tell the rounds apart."""
     rounds = [attempt for attempt in effect.attempts if attempt.state is not State.FAILED]
-    return bool(rounds and rounds[-1].paused)
+    if any(attempt.paused not in (None, FIRST_ROUND) for attempt in rounds):
+        raise NoVerdict("the tool asked a question, so only a part of its work may be done")
 
 
 async def _ask(tool: Tool, request: Request, timeout_s: float) -> Reply:

@@ -70,7 +70,8 @@ async def test_the_rounds_of_a_call_share_one_key(gate, tool, uid):
     assert first == second
 
 
-async def test_a_probe_does_not_take_the_work_before_a_question_for_the_whole(sidecars, tool, uid):
+@pytest.mark.parametrize("verdict", ["committed", "absent"])
+async def test_a_probe_settles_no_call_whose_tool_has_asked(sidecars, tool, uid, verdict):
     async def serve(arrival):
         id, params = arrival.json.get("id"), arrival.json.get("params", {})
         if arrival.json["method"] != "tools/call":
@@ -82,13 +83,14 @@ async def test_a_probe_does_not_take_the_work_before_a_question_for_the_whole(si
         arrival.answer(json=reply)
 
     tool.serve("", serve)
-    probe = {"tool": "get_order", "committed": "probe.status == `200`"}
+    probe = {"tool": "get_order", "committed": "`false`", verdict: "probe.status == `200`"}
     pay = {"tool": "pay", "effect": "irreversible", "reconcile": probe}
     gate = await sidecars.start(
         {"upstreams": {"shop": {"protocol": "mcp", "routes": {"pay": pay}}}}
     )
     await call(gate, "pay", {"order": uid})
-    await until(lambda: gate.logs("probe"))
+    [line, *_] = await until(lambda: gate.logs("probe"))
+    assert "asked a question" in line["reason"]
 
     await call(gate, "pay", {"order": uid}, id=2, requestState="1")
 
