@@ -31,8 +31,8 @@ def explain_stop(call: Call, problem: Problem) -> None:
         "After that a repeat is sent as a new operation, which may do it twice."
     )
     problem.advice = (
-        "Do not report it as failed. To learn the result, read status_url or look at the tool. "
-        "Do not keep repeating it, reword it or give it a new key."
+        "The operation may have happened, so do not report it as failed. To learn the result, read "
+        "status_url or look at the tool. Do not keep repeating it, reword it or give it a new key."
     )
     _advise(call, effect)
 
