@@ -365,6 +365,17 @@ async def test_a_lookalikes_repeat_leaves_the_effect_to_its_own_callers_retry(ga
     assert len(tool.ledger) == 1
 
 
+async def test_another_conversations_lookalike_does_not_adopt_the_effect(sidecars, tool, uid):
+    gate = await sidecars.start("defaults: {resend: checked}" + CONFIG)
+    effect_id, charge = await respelled_charge(gate, tool, uid)
+    await resolve(gate, effect_id, "committed")
+    other = {"Effect-Conversation": "other", "Effect-Group": uid, "Effect-Name": "charge"}
+    for _ in range(2):
+        await gate.post("/charge", json=charge["json"], auth=uid, headers=other)
+    await gate.post("/charge", json={"amount": 174, "order": uid}, auth=uid)
+    assert len(tool.ledger) == 1
+
+
 async def test_a_lookalike_does_not_stand_for_the_call_that_replaced_its_effect(gate, tool, uid):
     effect_id, charge = await respelled_charge(gate, tool, uid)
     await batch(gate, uid, charge)

@@ -85,6 +85,10 @@ end
 local function judge_reworded(call, effect)
   local terms = call.terms
   if Resends.is_checked(call, effect) and Same.likeness(effect, terms) then
+    local is_anothers = effect.terms.conversation ~= terms.conversation
+    if effect.state == 'committed' and is_anothers and is_bound_lookalike(call, effect) then
+      return report_to_lookalike(call, effect)
+    end
     if effect.state == 'committed' or effect.state == 'waiting' then
       return Identity.report_state(call, effect, 'lookalike')
     end
