@@ -110,13 +110,13 @@ class Prober:
         effect, route, wait_s = shown.effect, sealed.route, 0.0
         line = {"upstream": effect.terms.upstream, "route": route.name, "effect_id": effect.id}
         try:
-            _check_is_one_round(effect)
             own = self._tools[effect.terms.upstream]
             asked = self._tools[reconcile.upstream or own.name]
             async with self._lanes[asked.name].place() if routine else nullcontext():
                 reply = await _ask(asked, sealed.render(reconcile), route.timeout)
             scope = sealed.scope.extended(probe=reply_values(reply))
             state = verdict(reconcile, scope)
+            _check_rounds(effect, state)
             if state is State.FAILED:
                 _check_absence(reply, scope, effect, reconcile, own)
         except (NoVerdict, Problem, NotSent, NoAnswer) as failure:
@@ -158,11 +158,13 @@ class Prober:
         return upstream not in self._tools
 
 
-def _check_is_one_round(effect: Effect) -> None:
+def _check_rounds(effect: Effect, found: State) -> None:
     """An MCP tool may work before it asks a question, and a probe cannot tell the rounds apart."""
     rounds = [attempt for attempt in effect.attempts if attempt.state is not State.FAILED]
-    if any(attempt.paused not in (None, FIRST_ROUND) for attempt in rounds):
-        raise NoVerdict("the tool asked a question, so only a part of its work may be done")
+    asked = [attempt.paused not in (None, FIRST_ROUND) for attempt in rounds]
+    is_waiting = any(asked[-1:])
+    if is_waiting or (any(asked) and found is State.FAILED):
+        raise NoVerdict("the tool asked a question, so a part of its work may be done")
 
 
 async def _ask(tool: Tool, request: Request, timeout_s: float) -> Reply:

@@ -71,7 +71,7 @@ async def test_the_rounds_of_a_call_share_one_key(gate, tool, uid):
 
 
 @pytest.mark.parametrize("verdict", ["committed", "absent"])
-async def test_a_probe_settles_no_call_whose_tool_has_asked(sidecars, tool, uid, verdict):
+async def test_a_probe_settles_no_call_with_an_open_question(sidecars, tool, uid, verdict):
     async def serve(arrival):
         id, params = arrival.json.get("id"), arrival.json.get("params", {})
         if arrival.json["method"] != "tools/call":
@@ -95,3 +95,13 @@ async def test_a_probe_settles_no_call_whose_tool_has_asked(sidecars, tool, uid,
     await call(gate, "pay", {"order": uid}, id=2, requestState="1")
 
     assert [each.json["params"].get("requestState") for each in tool.ledger].count("1") == 1
+
+
+async def test_a_look_frees_no_fresh_start_while_a_question_is_open(sidecars, tool, uid):
+    read = "      orders: {tool: orders, effect: read}\n"
+    gate = await sidecars.start("defaults: {resend: checked, settle: 1ms}" + CONFIG + read)
+    tool.answer(json=asks("1"))
+    tool.serve("", lambda arrival: arrival.answer(json=done()))
+    for name in ("pay", "pay", "orders", "pay", "orders", "pay"):
+        await call(gate, name, {"order": uid})
+    assert [arrival.json["params"]["name"] for arrival in tool.ledger].count("pay") == 1
