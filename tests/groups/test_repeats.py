@@ -390,6 +390,21 @@ async def test_a_read_with_the_name_of_a_write_is_not_told_that_it_is_done(gate,
     assert (await gate.get("/fraud", auth=uid, headers=member)).code == "key_reused"
 
 
+async def test_two_groups_that_spell_one_failed_charge_differently_pay_once(gate, tool, uid):
+    def charge(group, amount):
+        member = call("charge", "POST /charge", json={"amount": amount})
+        return result(batch(gate, group, member, auth=uid))
+
+    tool.drop("/charge")
+    first = await charge(uid, 174)
+    await charge(f"{uid}-other", "174.00")
+    await resolve(gate, first["branches"]["charge"]["effect_id"], "failed")
+    await charge(f"{uid}-other", "174.00")
+
+    assert (await charge(uid, 174))["outcome"] == "met"
+    assert [arrival.json["amount"] for arrival in tool.ledger] == [174, "174.00"]
+
+
 async def test_a_changed_call_takes_no_name_in_another_group(gate, tool, uid):
     def charge(group, amount):
         member = call("charge", "POST /charge", json={"amount": amount})

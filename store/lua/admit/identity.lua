@@ -70,6 +70,7 @@ end
 
 -- It does not adopt the effect, whose own caller may yet retry.
 local function report_to_lookalike(call, effect)
+  Groups.rely_on(effect, call.terms)
   local code = effect.state == 'committed' and 'already_done' or 'completion_unknown'
   return Instructions.refuse(call, code, 'lookalike', effect)
 end
@@ -159,6 +160,7 @@ local function find_earlier(call)
   if not named or named == earlier or is_failed_or_undone(named) then return earlier end
   if named:is_read() and not is_write then return nil end
   if not earlier and is_bound_lookalike(call, named) then
+    if named.undoing then return nil, await_undoing(call, named) end
     if named.state ~= 'unknown' or not Resends.is_checked(call, named) then
       return nil, report_to_lookalike(call, named)
     end

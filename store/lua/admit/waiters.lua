@@ -35,7 +35,9 @@ function Waiters.inherit(heir, effect)
       index = index + 1
     else
       local member = Groups.unbind(effect, index)
-      if not Same.likeness(heir, effect.terms) then member.lookalike = nil end
+      -- If the heir only has other words, the member's repeat is its lookalike.
+      member.lookalike = Same.likeness(heir, effect.terms)
+        and (member.lookalike or effect.terms.fingerprint) or nil
       Waiters.take_name(heir, member)
     end
   end
@@ -116,7 +118,8 @@ end
 -- A call that has only one group's name in common with an effect is not what other groups meant.
 local function is_another_groups_too(call, effect)
   local terms = call.terms
-  if terms.identity or not terms.member or Same.arguments(effect, terms) then return false end
+  if terms.identity or not terms.member then return false end
+  if Same.arguments(effect, terms) or Same.likeness(effect, terms) then return false end
   for _, member in ipairs(effect.members or NONE) do
     if member.group.id ~= terms.member.group.id then return true end
   end
