@@ -105,3 +105,16 @@ async def test_a_look_frees_no_fresh_start_while_a_question_is_open(sidecars, to
     for name in ("pay", "pay", "orders", "pay", "orders", "pay"):
         await call(gate, name, {"order": uid})
     assert [arrival.json["params"]["name"] for arrival in tool.ledger].count("pay") == 1
+
+
+async def test_a_look_frees_a_fresh_start_that_cannot_have_the_question(sidecars, tool, uid):
+    read = "      orders: {tool: orders, effect: read}\n"
+    gate = await sidecars.start("defaults: {resend: checked, settle: 1ms}" + CONFIG + read)
+    tool.answer(json=asks("1"))
+    tool.answer(429, json={})
+    tool.serve("", lambda arrival: arrival.answer(json=done()))
+    await call(gate, "pay", {"order": uid})
+    await call(gate, "pay", {"order": uid}, requestState="1")
+    assert code(await call(gate, "pay", {"order": uid})) == "completion_unknown"
+    await call(gate, "orders", {})
+    assert code(await call(gate, "pay", {"order": uid})) is None

@@ -36,9 +36,16 @@ function Identity.report_state(call, effect, reason)
   return Instructions.refuse(call, done and 'already_done' or 'completion_unknown', reason, effect)
 end
 
+-- The round that the tool waits for. A continuation that surely did nothing leaves it waiting.
+local function awaited_round(effect)
+  for index = #effect.attempts, 1, -1 do
+    if effect.attempts[index].state ~= 'failed' then return effect.attempts[index].paused end
+  end
+end
+
 -- A round that is over would do its work again. One that was never seen is the tool's to judge.
 local function is_continuation(call, effect)
-  local round = call.continues and Resends.awaited_round(effect)
+  local round = call.continues and awaited_round(effect)
   if not round then return false end
   if call.continues == round then return true end
   return call.continues ~= 'first' and not effect:find_attempt('paused', call.continues)

@@ -42,18 +42,13 @@ local function ground_after_error(call, effect, notice)
   if notice.told_at and now >= Conversations.settles_at(notice, effect) then return 'settle' end
 end
 
--- The round that the tool waits for. A continuation that surely did nothing leaves it waiting.
-function Resends.awaited_round(effect)
-  for index = #effect.attempts, 1, -1 do
-    if effect.attempts[index].state ~= 'failed' then return effect.attempts[index].paused end
-  end
-end
-
 local function checked_ground(call, effect)
   local is_later_round = call.continues and call.continues ~= 'first'
   local awaits_probe = effect.terms.probed and not call.has_probed
   -- A call that starts afresh is given the tool's open question, and was never told to look.
-  local has_open_question = (Resends.awaited_round(effect) or 'first') ~= 'first'
+  local has_open_question = (effect:last_attempt().paused or 'first') ~= 'first'
+    and Same.request(effect, call.terms)
+    and (not call.terms.identity or call.terms.identity == effect.terms.identity)
   if effect:is_live() or is_later_round or awaits_probe or has_open_question then return nil end
   local is_plain_error = effect:is_plain_error()
   if is_plain_error and call.terms.seems_to_read then return 'read' end
