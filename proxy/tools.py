@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Iterable, Mapping
 
 from policy.config import Config, ConfigError, Upstream
+from policy.language.scope import header_field
 from policy.language.templates import Template
 from policy.masking import names_a_secret
 from policy.messages import Request
@@ -53,23 +54,19 @@ def _key_headers(upstream: Upstream) -> frozenset[str]:
     read = {name for key in whole_keys for name in _headers_in(key)}
     stated = (*(upstream.credentials or ()), *upstream.scope_headers)
     read -= {
-        *map(_as_field, stated),
+        *map(header_field, stated),
         *_headers_in(upstream.caller),
         "authorization",
         "cookie",
         "host",
     }
     keys = {name for name in read if not (name.startswith("mcp_") or names_a_secret(name))}
-    return frozenset(keys | {_as_field(upstream.key_header)} if upstream.key_header else keys)
+    return frozenset(keys | {header_field(upstream.key_header)} if upstream.key_header else keys)
 
 
 def _headers_in(template: Template | None) -> list[str]:
     chains = template.chains if template else ()
     return [chain[1] for chain in chains if chain[0] == "header" and len(chain) > 1]
-
-
-def _as_field(header: str) -> str:
-    return header.lower().replace("-", "_")
 
 
 class Tool:

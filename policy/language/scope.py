@@ -18,8 +18,13 @@ ROOTS = REQUEST_ROOTS | REPLY_ROOTS | {"effect", "results"}
 _SEALED = ".json"
 
 
+def header_field(name: str) -> str:
+    """A header's name as expressions spell it."""
+    return name.lower().replace("-", "_")
+
+
 def _header_values(headers: Headers) -> dict[str, Any]:
-    return forms.by_name((name.lower().replace("-", "_"), text) for name, text in headers.items())
+    return forms.by_name((header_field(name), text) for name, text in headers.items())
 
 
 def reply_values(reply: Reply, *, with_body: bool = True) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from policy.groups.group import Expected
 from policy.groups.results import Allowance, Blanks
 from policy.groups.schedule import Demand
 from policy.hints import Hints, single_value
-from policy.language.scope import Scope
+from policy.language.scope import Scope, header_field
 from policy.language.templates import Template
 from policy.mcp.origins import check_origin
 from policy.messages import Headers
@@ -251,7 +251,7 @@ class CallMaker:
             templates.append(upstream.caller)
         read = {chain for template in templates if template for chain in template.chains}
         for name, value in headers.items():
-            is_read = ("header", name.lower().replace("-", "_")) in read
+            is_read = ("header", header_field(name)) in read
             if is_read or (upstream.preserve_host and name.lower() == "host"):
                 inherited[name] = value
         return inherited

@@ -10,7 +10,7 @@ from time import monotonic
 from policy import gateways
 from policy.config import Reconcile
 from policy.effect import State
-from policy.language.scope import Scope, reply_values
+from policy.language.scope import Scope, header_field, reply_values
 from policy.mcp.messages import FIRST_ROUND
 from policy.messages import Headers, Reply, Request
 from policy.problems import Problem
@@ -197,7 +197,7 @@ def _check_absence(
     if gateways.served_from_cache(reply.headers):
         raise NoVerdict("it is absent from a cached reply, which may be older than the effect")
     terms, chains = effect.terms, reconcile.chains
-    key_header = (own.upstream.key_header or "").lower().replace("-", "_")
+    key_header = header_field(own.upstream.key_header or "")
     names = [name for name in (key_header, "idempotency_key") if ("header", name) in chains]
     if names and terms.tool_key not in (scope["header"].get(name) for name in names):
         raise NoVerdict("it is absent under the caller's key, but the tool got another")

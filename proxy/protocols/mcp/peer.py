@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from policy.bodies import encodings, jsontext
+from policy.language.scope import header_field
 from policy.mcp.events import Splitter
 from policy.mcp.messages import RESERVED_META, Message, RequestId, ToolCall, to_header
 from policy.mcp.results import may_answer_call, read_response
 from policy.messages import Body, Headers, Request
 from policy.problems import Problem
 from policy.signatures import DEDUPLICATION_HEADER
+from proxy.calls.call import Call
 from proxy.offload import offload
 from proxy.protocols.mcp.old_transport import OldTransport, is_stream
 from proxy.upstream import NoAnswer, NotSent, Response, Transport
@@ -45,8 +47,8 @@ def _is_of_one_call(header: str) -> bool:
 
 
 def without_keys(headers: Headers, keys: frozenset[str]) -> Headers:
-    """`keys` are a tool's `key_headers`."""
-    return Headers(f for f in headers.items() if f[0].lower().replace("-", "_") not in keys)
+    """The headers, less those in `keys`, which are a tool's `key_headers`."""
+    return Headers(f for f in headers.items() if header_field(f[0]) not in keys)
 
 
 def pause_s(wanted_ms: object, default_s: float) -> float:
@@ -115,6 +117,10 @@ class Peer:
     ) -> Final:
         resumer = None if self.envelope else self
         return await read_final(response, call_id, resumer, on_events, is_resend)
+
+
+def peer_of(call: Call, tool_call: ToolCall) -> Peer:
+    return Peer.of_call(call.tool.transport, call.request, tool_call, call.tool.key_headers)
 
 
 async def send_unheeded(transport: Transport, request: Request) -> None:

@@ -28,7 +28,7 @@ from proxy.calls.relay import Relay
 from proxy.offload import offload
 from proxy.protocols.mcp.client import tools_by_name
 from proxy.protocols.mcp.old_transport import is_stream
-from proxy.protocols.mcp.peer import Final, Peer
+from proxy.protocols.mcp.peer import Final, peer_of
 from proxy.protocols.mcp.tasks import follow_task
 from proxy.upstream import NoAnswer, Response
 from proxy.wire.headers import for_caller
@@ -50,9 +50,7 @@ class ToolReader:
         self.stored: Reply | None = None  # the same reply, as contracts and the store see it
 
     async def __call__(self, call: Call, response: Response, relay: Relay) -> Reading:
-        peer = Peer.of_call(
-            call.tool.transport, call.request, self.tool_call, call.tool.key_headers
-        )
+        peer = peer_of(call, self.tool_call)
         verbatim = Reply(response.status, for_caller(response.headers), b"", response.reason)
         self.verbatim = verbatim
         final = await peer.read(
@@ -146,7 +144,7 @@ async def _never_ran(call: Call, tool_call: ToolCall, response: Message) -> bool
     complaint = complaint_in(response, tool_call.name)
     if complaint is None:
         return False
-    peer = Peer.of_call(call.tool.transport, call.request, tool_call, call.tool.key_headers)
+    peer = peer_of(call, tool_call)
     tools = await tools_by_name(peer)
     if tools is None:
         return False

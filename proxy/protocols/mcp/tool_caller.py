@@ -23,7 +23,7 @@ from proxy.calls.sealed_request import seal
 from proxy.lockstep import in_lockstep
 from proxy.offload import SMALL_BYTES, decoded_size, offload, release_if_large
 from proxy.protocols.mcp.client import tools_by_name
-from proxy.protocols.mcp.peer import Peer
+from proxy.protocols.mcp.peer import peer_of
 from proxy.protocols.mcp.questions import open_question
 from proxy.protocols.mcp.reader import ToolReader
 from proxy.protocols.mcp.server import McpServer
@@ -181,7 +181,7 @@ class ToolCaller(ABC):
     async def _in_clients_era(self, call: Call, result: Message) -> Message:
         tool_call, schema = self._tool_call, None
         if structured.depends_on_schema(result, is_modern=tool_call.is_modern):
-            peer = Peer.of_call(call.tool.transport, call.request, tool_call, call.tool.key_headers)
+            peer = peer_of(call, tool_call)
             tools = await tools_by_name(peer) or {}
             schema = tools.get(tool_call.name, {}).get("outputSchema")
         return structured.fitted(result, schema, is_modern=tool_call.is_modern)
