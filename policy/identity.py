@@ -153,7 +153,7 @@ def credential(upstream: Upstream, scope: Scope, digest_key: bytes) -> str:
 
 
 def former_credential(upstream: Upstream, scope: Scope, digest_key: bytes) -> str | None:
-    """The first release's, if it differs: that counted a balancer's cookies too."""
+    """The credential as 0.1.0 made it, with balancers' cookies. None if it is the same."""
     cookies = scope.request.headers.getall("cookie", ())
     if not cookies or upstream.caller or all(callers_own(value) == value for value in cookies):
         return None

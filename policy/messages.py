@@ -91,4 +91,5 @@ class Reply(Struct):
     headers: Headers
     body: bytes = b""  # still in its Content-Encoding
     reason: str = ""
-    ends_at_close: bool = False  # it had no length and no chunks; set only where it is judged
+    # Whether the body had no length and no chunks. It is set only if the outcome depends on it.
+    ends_at_close: bool = False

@@ -34,7 +34,8 @@ class Plan(Struct, frozen=True):
     terms: Terms
     tenant: str  # empty with no `tenant` setting
     recorded: bool  # False for a read that the store need not hear of
-    fleet_key: bytes | None = None  # that its digests began under, unless they come from the store
+    # The fleet's key when planning began. It is None if the digests came from the store.
+    fleet_key: bytes | None = None
 
 
 def safe_label(text: str) -> str:
@@ -65,7 +66,7 @@ class Planner:
         """A worker learns its fleet's key from the store, which may answer late."""
         fits = len(digest_key) <= blake2b.MAX_KEY_SIZE
         self._digest_key = digest_key if fits else blake2b(digest_key).digest()
-        self._fleet_key = digest_key  # last, as a thread may be planning
+        self._fleet_key = digest_key  # This is set last, because a thread may be planning.
 
     def tenant(self, scope: Scope) -> str:
         if self._tenant is None:

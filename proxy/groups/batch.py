@@ -132,7 +132,7 @@ async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) 
         return []
     # A winner stays one, even if a changed call has since been refused under its name.
     unsent = {name: why for name, why in earlier.unsent.items() if why not in NOT_ITS_OWN}
-    changed = set()  # a read stands only for the call that made it
+    changed = set()  # A read stands only for the call that made it.
     for draft in drafts:
         old = earlier.members.get(name := draft.posted.name)
         if old and draft.call and old.effect.terms.effect is EffectClass.READ:

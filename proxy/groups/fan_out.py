@@ -78,7 +78,7 @@ class FanOut:
             self.branches[name].cancelled = self._group_run.unsent[name] = "rule met"
 
     async def refuse_as_closed(self) -> None:
-        """In place of `run`."""
+        """Refuses every call. A closed group gets this in place of `run`."""
         for branch in self.branches.values():
             branch.problem = Problem(Code.GROUP_CLOSED)
         await self.disown_changed(self._earlier)
@@ -101,12 +101,14 @@ class FanOut:
             self._withdraw(cause)
             if tasks := [task for index in self._under_way if (task := self._legs[index].task)]:
                 await asyncio.wait(tasks)
-            await self.disown_changed(self._earlier)  # before the group's job decides
+            # This must come before the group's job decides.
+            await self.disown_changed(self._earlier)
 
     async def disown_changed(self, members: dict[str, Member]) -> None:
-        """Once its calls have ended, leaves each only a member that answered it or is the same.
+        """Keeps a changed call from passing for the earlier member of its name.
 
-        Every reading of the group goes through this before it is judged or shown.
+        Every reading of the group goes through this before it is judged or shown. It updates
+        `members`, `unsent` and the branches' problems, so it runs only after the calls have ended.
         """
         own: dict[str, Effect] = {}
         unsent = self._group_run.unsent
@@ -121,12 +123,12 @@ class FanOut:
             elif not member or member.effect.state is State.FAILED or is_refused or was_sent:
                 continue
             elif unsent.get(name) in NOT_ITS_OWN or await self._repeats(leg, member.effect, own):
-                own[name] = member.effect  # another credential's may be this very call
+                own[name] = member.effect  # Under another credential it may be this very call.
                 if unsent.get(name) not in NOT_ITS_OWN and self._is_foreign(leg, member.effect):
                     leg.branch.problem = Problem(Code.CALLER_MISMATCH)
                     unsent[name] = Code.CALLER_MISMATCH
             elif member.effect.terms.effect is EffectClass.READ:
-                unsent.setdefault(name, Code.GROUP_CLOSED)  # all else has left its own reason
+                unsent.setdefault(name, Code.GROUP_CLOSED)  # Any other cause has left its reason.
             elif member.effect.state is not State.COMPENSATED:
                 cause = "An earlier call with this name may have happened, with other arguments."
                 leg.branch.problem, unsent[name] = Problem(Code.KEY_REUSED, cause), Code.KEY_REUSED
@@ -155,7 +157,7 @@ class FanOut:
             results = {name: replies.of(own[name]) for name in names}
             try:
                 leg.call = self._maker.finish(draft, dict(results))
-            except Problem:  # with a result out of reach, an exact repeat would get here too
+            except Problem:  # An exact repeat also fails here if a result is out of reach.
                 return any("body" not in (result or ()) for result in results.values())
         terms = leg.call.plan.terms
         bound = [place.lookalike for place in effect.members if place.name == draft.posted.name]

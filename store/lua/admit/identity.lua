@@ -75,7 +75,7 @@ local function is_bound_lookalike(call, effect)
     and effect.terms.upstream == call.terms.upstream
 end
 
--- It does not adopt the effect, whose own caller may yet retry.
+-- The lookalike does not adopt the effect, because the effect's own caller may yet retry.
 local function report_to_lookalike(call, effect)
   Groups.rely_on(effect, call.terms)
   local code = effect.state == 'committed' and 'already_done' or 'completion_unknown'
