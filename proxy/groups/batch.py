@@ -23,6 +23,7 @@ from policy.groups.group import (
     Member,
     credential_of,
     credentials_of,
+    is_in_doubt,
     is_same_operation,
 )
 from policy.groups.schedule import schedule
@@ -126,7 +127,7 @@ def _draft_all(maker: CallMaker, outline: Batch, posted: bytes) -> list[PlannedM
 
 
 async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) -> list[str]:
-    """The losers of a race that an earlier run has won: a repeat must not make a second winner."""
+    """The losers of a race that an earlier run may have won: there must be no second winner."""
     intent, replies = run.intent, run.replies
     if replies.gather.rule not in ("first", "quorum"):
         return []
@@ -143,9 +144,15 @@ async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) 
     kept = {name: member for name, member in earlier.members.items() if name not in changed}
     race = replace(earlier, members=kept, unsent=unsent)
     is_won = earlier.met and earlier.intends(intent) and changed.isdisjoint(earlier.met.counted)
-    if not is_won and (await replies.judge(race, intent)).outcome != "met":
-        return []
     members = {expected.name: own_member(race, expected.name) for expected in intent.members}
+    if not is_won:
+        decision = await replies.judge(race, intent)
+        in_doubt = {name for name, one in members.items() if one and is_in_doubt(one.effect)}
+        may_count = in_doubt.union(decision.counted)
+        required = {expected.name for expected in intent.members if expected.required}
+        may_be_won = len(may_count) >= (replies.gather.count or 1) and required <= may_count
+        if decision.outcome != "met" and not (in_doubt and may_be_won):
+            return []
     did_nothing = (State.FAILED, State.WAITING)
     return [name for name, one in members.items() if not one or one.effect.state in did_nothing]
 

@@ -73,7 +73,7 @@ class FanOut:
         self.branches = {name: leg.branch for name, leg in self._by_name.items()}
 
     def leave_out(self, names: list[str]) -> None:
-        """Before it runs, for calls that its rule has been met without."""
+        """Before it runs, for calls that its rule has been met without, or may have been."""
         for name in names:
             self.branches[name].cancelled = self._group_run.unsent[name] = "rule met"
 

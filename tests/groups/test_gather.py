@@ -78,6 +78,20 @@ async def test_a_repeat_of_a_race_that_was_won_makes_no_second_winner(gate, tool
     assert [path.rpartition("/")[2] for path in tool.paths] == ["full", "won"]
 
 
+async def test_a_repeat_makes_no_second_winner_while_the_first_is_at_the_tool(gate, tool, uid):
+    calls = [call(name, f"POST /count/{uid}/{name}") for name in ("full", "won")]
+    tool.answer(429, path=f"/count/{uid}/full")
+    held, first = tool.hold(f"/count/{uid}/won"), batch(gate, uid, *calls, gather="first")
+    won = await held
+    await first.leave()
+    again = batch(gate, uid, *calls, gather="first")
+    await gate.until_waiting(resource=1)
+    won.answer()
+
+    assert counted(await result(again)) == ["won"]
+    assert [path.rpartition("/")[2] for path in tool.paths] == ["full", "won"]
+
+
 async def test_a_race_stays_won_after_another_batch_in_its_group(gate, tool, uid):
     calls = [call(name, f"POST /count/{uid}/{name}") for name in ("full", "won")]
     tool.answer(429)
