@@ -405,6 +405,19 @@ async def test_two_groups_that_spell_one_failed_charge_differently_pay_once(gate
     assert [arrival.json["amount"] for arrival in tool.ledger] == [174, "174.00"]
 
 
+async def test_a_group_waits_for_an_effect_that_a_member_respells_under_its_key(
+    sidecars, tool, uid
+):
+    gate = await sidecars.start("defaults: {resend: checked, settle: 50ms}" + CONFIG)
+    tool.drop("/pay/1")
+    unknown = await gate.post("/pay/1", json={"amount": 174}, auth=uid)
+    calls = RESERVE, call("pay", "POST /pay/1", json={"amount": "174.00"})
+    assert (await result(undoable(gate, uid, *calls)))["outcome"] == "undecided"
+    await resolve(gate, unknown.id, "committed")
+    assert (await result(undoable(gate, uid, *calls)))["outcome"] == "met"
+    assert sorted(tool.paths) == ["/pay/1", "/reserve/a"]
+
+
 async def test_a_changed_call_takes_no_name_in_another_group(gate, tool, uid):
     def charge(group, amount):
         member = call("charge", "POST /charge", json={"amount": amount})

@@ -94,7 +94,12 @@ local function judge_reworded(call, effect)
       return Identity.report_state(call, effect, 'lookalike')
     end
     call.ground = Resends.ground(call, effect)
-    return not call.ground and Resends.hold_back(call, effect) or nil
+    if call.ground then return nil end
+    if terms.member then -- Its group must wait for the effect, and not count the member as lost.
+      terms.member.lookalike = terms.fingerprint
+      attach(call, effect, false)
+    end
+    return Resends.hold_back(call, effect)
   end
   if is_bound_lookalike(call, effect) then return report_to_lookalike(call, effect) end
   if terms.key_from_template then return Identity.report_state(call, effect, 'reworded') end
