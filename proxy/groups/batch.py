@@ -126,11 +126,11 @@ def _draft_all(maker: CallMaker, outline: Batch, posted: bytes) -> list[PlannedM
     return [maker.draft(call).released() for call in parse_batch(posted).calls]
 
 
-async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) -> list[str]:
-    """The losers of a race that an earlier run may have won: there must be no second winner."""
+async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) -> dict[str, str]:
+    """The losers of a race that an earlier run may have won, each with why it is not sent."""
     intent, replies = run.intent, run.replies
     if replies.gather.rule not in ("first", "quorum"):
-        return []
+        return {}
     # A winner stays one, even if a changed call has since been refused under its name.
     unsent = {name: why for name, why in earlier.unsent.items() if why not in NOT_ITS_OWN}
     changed = set()  # A read stands only for the call that made it.
@@ -145,16 +145,21 @@ async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) 
     race = replace(earlier, members=kept, unsent=unsent)
     is_won = earlier.met and earlier.intends(intent) and changed.isdisjoint(earlier.met.counted)
     members = {expected.name: own_member(race, expected.name) for expected in intent.members}
-    if not is_won:
-        decision = await replies.judge(race, intent)
-        in_doubt = {name for name, one in members.items() if one and is_in_doubt(one.effect)}
-        may_count = in_doubt.union(decision.counted)
-        required = {expected.name for expected in intent.members if expected.required}
-        may_be_won = len(may_count) >= (replies.gather.count or 1) and required <= may_count
-        if decision.outcome != "met" and not (in_doubt and may_be_won):
-            return []
     did_nothing = (State.FAILED, State.WAITING)
-    return [name for name, one in members.items() if not one or one.effect.state in did_nothing]
+    losers = [name for name, one in members.items() if not one or one.effect.state in did_nothing]
+    if is_won or (decision := await replies.judge(race, intent)).outcome == "met":
+        return dict.fromkeys(losers, "rule met")
+    pending = {name for name, one in members.items() if one and _may_yet_commit(one, earlier)}
+    may_count = pending.union(decision.counted)
+    required = {expected.name for expected in intent.members if expected.required}
+    if pending and len(may_count) >= (replies.gather.count or 1) and required <= may_count:
+        return {name: "rule undecided" for name in losers if name not in pending}
+    return {}
+
+
+def _may_yet_commit(member: Member, group: Group) -> bool:
+    is_next = group.running and member.effect.state is State.WAITING
+    return is_next or is_in_doubt(member.effect)
 
 
 def _check_whole(

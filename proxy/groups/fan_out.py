@@ -72,10 +72,10 @@ class FanOut:
         }
         self.branches = {name: leg.branch for name, leg in self._by_name.items()}
 
-    def leave_out(self, names: list[str]) -> None:
+    def leave_out(self, causes: dict[str, str]) -> None:
         """Before it runs, for calls that its rule has been met without, or may have been."""
-        for name in names:
-            self.branches[name].cancelled = self._group_run.unsent[name] = "rule met"
+        for name, cause in causes.items():
+            self.branches[name].cancelled = self._group_run.unsent[name] = cause
 
     async def refuse_as_closed(self) -> None:
         """Refuses every call. A closed group gets this in place of `run`."""

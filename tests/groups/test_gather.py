@@ -92,6 +92,25 @@ async def test_a_repeat_makes_no_second_winner_while_the_first_is_at_the_tool(ga
     assert [path.rpartition("/")[2] for path in tool.paths] == ["full", "won"]
 
 
+async def test_a_repeat_makes_no_second_winner_while_the_first_waits_for_a_lock(gate, tool, uid):
+    calls = [call(name, f"POST /count/{uid}/{name}") for name in ("full", "won")]
+    held_full, held_other = (tool.hold(f"/count/{uid}/{name}") for name in ("full", "other"))
+    first = batch(gate, uid, *calls, gather="first")
+    full = await held_full
+    outsider = gate.post(f"/count/{uid}/other", auth="another")
+    await gate.until_waiting(resource=1)
+    full.answer(429)
+    other = await held_other
+    await until_member(gate, uid, "won", "waiting")
+    again = batch(gate, uid, *calls, gather="first")
+    await gate.until_waiting(resource=2)
+    other.answer()
+    await outsider
+
+    assert [counted(await result(each)) for each in (first, again)] == [["won"], ["won"]]
+    assert [path.rpartition("/")[2] for path in tool.paths] == ["full", "other", "won"]
+
+
 async def test_a_race_stays_won_after_another_batch_in_its_group(gate, tool, uid):
     calls = [call(name, f"POST /count/{uid}/{name}") for name in ("full", "won")]
     tool.answer(429)
