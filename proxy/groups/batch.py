@@ -1,7 +1,7 @@
 """POST /_effects/batch"""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,7 @@ from policy.groups.schedule import schedule
 from policy.hints import Hints
 from policy.messages import Headers, Reply
 from policy.problems import Code, Problem
+from policy.record import Effect
 from policy.views import present
 from proxy.groups.branches import result
 from proxy.groups.fan_out import FanOut
@@ -145,21 +146,30 @@ async def _needless(run: GroupRun, earlier: Group, drafts: list[PlannedMember]) 
     race = replace(earlier, members=kept, unsent=unsent)
     is_won = earlier.met and earlier.intends(intent) and changed.isdisjoint(earlier.met.counted)
     members = {expected.name: own_member(race, expected.name) for expected in intent.members}
-    did_nothing = (State.FAILED, State.WAITING)
-    losers = [name for name, one in members.items() if not one or one.effect.state in did_nothing]
     if is_won or (decision := await replies.judge(race, intent)).outcome == "met":
+        did_nothing = (State.FAILED, State.WAITING)
+        losers = (n for n, one in members.items() if not one or one.effect.state in did_nothing)
         return dict.fromkeys(losers, "rule met")
-    pending = {name for name, one in members.items() if one and _may_yet_commit(one, earlier)}
+    effects = {name: one.effect for name, one in members.items() if one}
+    pending = {name for name, effect in effects.items() if _may_yet_commit(effect, earlier)}
     may_count = pending.union(decision.counted)
     required = {expected.name for expected in intent.members if expected.required}
-    if pending and len(may_count) >= (replies.gather.count or 1) and required <= may_count:
-        return {name: "rule undecided" for name in losers if name not in pending}
-    return {}
+    if len(may_count) < (replies.gather.count or 1) or not required <= may_count:
+        return {}
+    return dict.fromkeys(_had_their_turn(effects, pending), "rule undecided")
 
 
-def _may_yet_commit(member: Member, group: Group) -> bool:
-    is_next = group.running and member.effect.state is State.WAITING
-    return is_next or is_in_doubt(member.effect)
+def _may_yet_commit(effect: Effect, group: Group) -> bool:
+    return is_in_doubt(effect) or (group.running and effect.state is State.WAITING)
+
+
+def _had_their_turn(effects: dict[str, Effect], pending: set[str]) -> Iterator[str]:
+    """Calls on one resource run in turn, so a failed one would go again before the pending one."""
+    wanted = {resource.id for name in pending for resource in effects[name].terms.resources}
+    for name, effect in effects.items():
+        has_failed = effect.state is State.FAILED and effect.attempts
+        if has_failed and any(resource.id in wanted for resource in effect.terms.resources):
+            yield name
 
 
 def _check_whole(

@@ -111,6 +111,17 @@ async def test_a_repeat_makes_no_second_winner_while_the_first_waits_for_a_lock(
     assert [path.rpartition("/")[2] for path in tool.paths] == ["full", "other", "won"]
 
 
+async def test_a_repeat_tries_the_next_call_if_the_one_at_the_tool_fails(gate, tool, uid):
+    calls = [call(name, f"POST /count/{uid}/{name}") for name in ("full", "won")]
+    held, first = tool.hold(f"/count/{uid}/full"), batch(gate, uid, *calls, gather="first")
+    full = await held
+    await first.leave()
+    again = batch(gate, uid, *calls, gather="first")
+    await gate.until_waiting(resource=1)
+    full.answer(402)
+    assert counted(await result(again)) == ["won"]
+
+
 async def test_a_race_stays_won_after_another_batch_in_its_group(gate, tool, uid):
     calls = [call(name, f"POST /count/{uid}/{name}") for name in ("full", "won")]
     tool.answer(429)
