@@ -60,6 +60,7 @@ class Run:
                         onlooker.cancel()
             except TimeoutError:
                 leftovers.append(f"nothing came to an end for {self._patience_s} s")
+                leftovers += [f"a fault still waits for {trap}" for trap in self.fleet.traps]
                 leftovers += [f"{op.id} is stuck: {op.answers[-1:]}" for op in self.agents.busy]
                 leftovers += self._unrest()
             self.evidence.states = stores.states(self.fleet.store.url)
