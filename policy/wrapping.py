@@ -10,7 +10,6 @@ from policy.config import Config, ConfigError, Upstream, load
 from policy.config.built_in import is_for_mcp, with_contracts
 from policy.config.document import Document
 from policy.config.route import RouteSettings
-from policy.effect import EffectClass
 from policy.identity import digest
 from policy.masking import names_a_secret
 from policy.spelling import suggest
@@ -108,11 +107,10 @@ def configure(
 
 def _refuse_keyed(upstream: Upstream, filename: str) -> None:
     """A stdio server gets no headers, so it can deduplicate only on a key in the arguments."""
-    repeatable = (EffectClass.READ, EffectClass.IDEMPOTENT)
     writes: dict[str, RouteSettings] = {
         f"routes.{name}": route
         for name, route in upstream.routes.items()
-        if route.effect not in repeatable
+        if not route.effect.repeatable
     }
     if upstream.unmatched != "deny":
         writes["defaults"] = upstream.defaults

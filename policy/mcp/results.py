@@ -83,7 +83,7 @@ def _error_status(error: Message) -> int:
     return _ERROR_STATUS.get(code, 500) if isinstance(code, int) else 500
 
 
-def _error_code(response: Message) -> object:
+def error_code(response: Message) -> object:
     error = response.get("error")
     return error.get("code") if isinstance(error, dict) else None
 
@@ -94,7 +94,7 @@ def is_refusal(response: Message, *, is_modern: bool) -> bool:
     A tool that cannot read another server's reply passes on a parse error, but that has the call's
     id. The other two codes are reserved only in the modern era, so a legacy tool may have its own.
     """
-    code = _error_code(response)
+    code = error_code(response)
     if code == ErrorCode.PARSE:
         return response.get("id") is None
     return is_modern and code in (ErrorCode.HEADER_MISMATCH, ErrorCode.UNSUPPORTED_VERSION)
@@ -109,7 +109,7 @@ def is_tool_error(response: Message) -> bool:
 
 def is_parse_error_with_id(response: Message) -> bool:
     """Such an error may be a tool's, which could not read another server's reply."""
-    return _error_code(response) == ErrorCode.PARSE and response.get("id") is not None
+    return error_code(response) == ErrorCode.PARSE and response.get("id") is not None
 
 
 def may_answer_call(response: Message) -> bool:

@@ -15,6 +15,7 @@ from policy.mcp.messages import (
     ErrorCode,
     Message,
 )
+from policy.mcp.results import error_code
 from policy.messages import Headers
 from proxy import __version__
 from proxy.protocols.mcp import old_transport
@@ -92,9 +93,7 @@ def _result(method: str, head: Response, response: Message | None) -> Message:
     cause = f"the server gave no result for {method} (HTTP {head.status})"
     if head.status in (404, 405):
         cause += ": the URL must be its MCP endpoint, such as http://host/mcp"
-    error = (response or {}).get("error")
-    code = error.get("code") if isinstance(error, dict) else None
-    if method == "tools/list" and code == ErrorCode.METHOD_NOT_FOUND:
+    if method == "tools/list" and error_code(response or {}) == ErrorCode.METHOD_NOT_FOUND:
         raise NotOffered("http_protocol_error", cause)
     raise NoAnswer("http_protocol_error", cause)
 
