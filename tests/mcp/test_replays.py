@@ -1,5 +1,6 @@
 """A server that replays replies under a key."""
 
+import gzip
 import json
 
 import pytest
@@ -51,6 +52,25 @@ async def test_the_reply_to_a_greeting_commits_no_call(sidecars, tool, uid, resu
     gate = await sidecars.start(shop(KEYED))
     tool.answer(json=response(0, **result))
     assert code(await call(gate, "pay", {"order": uid})) == "completion_unknown"
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+async def test_a_reply_that_the_server_replays_gets_the_id_of_the_retry(
+    sidecars, tool, uid, is_zipped
+):
+    gate = await sidecars.start(shop(KEYED))
+    body, headers = json.dumps(done("paid", id=1)).encode(), {"Content-Type": "application/json"}
+    if is_zipped:
+        body, headers = gzip.compress(body), headers | {"Content-Encoding": "gzip"}
+    tool.answer(504, json={})
+    tool.answer(body=body, headers=headers)
+    await call(gate, "pay", {"order": uid}, id=1)
+    for retry_id in (2, 3):  # A client ignores a response with another id, and tries again.
+        retry = await call(gate, "pay", {"order": uid}, id=retry_id)
+        if retry.headers.get("Content-Encoding") is None and retry.json["id"] == retry_id:
+            break
+    assert len({arrival.headers["Idempotency-Key"] for arrival in tool.ledger}) == 1
+    assert retry.json == done("paid", id=2)
 
 
 @pytest.mark.parametrize("is_shared", [False, True])

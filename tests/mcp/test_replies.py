@@ -25,7 +25,6 @@ upstreams:
         effect: irreversible
         outcome: {failed: "response.body.error.code == `-32602`"}
       hasty: {tool: hasty, effect: irreversible, key: "{body.order}", timeout: 200ms}
-      keyed: {tool: keyed, effect: irreversible, resend: keyed, settle: 1ms, retries: 0}
       report: {tool: report, effect: irreversible, timeout: 300ms}
       email: {tool: email, effect: irreversible, requires: ["paid:{body.order}"], wait: 50ms}
       lookups: {tool: get_*, effect: read}
@@ -397,22 +396,6 @@ async def test_a_task_whose_result_has_expired_is_not_sent_again(gate, tool, uid
     await call(gate, "checked", {"order": uid}, id=3, **options)
     assert [a.json["method"] for a in tool.ledger].count("tools/call") == 1
     assert code(again) == "completion_unknown"
-
-
-@pytest.mark.parametrize("is_zipped", [False, True])
-async def test_a_reply_that_the_server_replays_gets_the_id_of_the_retry(gate, tool, uid, is_zipped):
-    body, headers = json.dumps(done("paid", id=1)).encode(), {"Content-Type": "application/json"}
-    if is_zipped:
-        body, headers = gzip.compress(body), headers | {"Content-Encoding": "gzip"}
-    tool.answer(504, json={})
-    tool.answer(body=body, headers=headers)
-    await call(gate, "keyed", {"order": uid}, id=1)
-    for retry_id in (2, 3):  # A client ignores a response with another id, and tries again.
-        retry = await call(gate, "keyed", {"order": uid}, id=retry_id)
-        if retry.headers.get("Content-Encoding") is None and retry.json["id"] == retry_id:
-            break
-    assert len({arrival.headers["Idempotency-Key"] for arrival in tool.ledger}) == 1
-    assert retry.json == done("paid", id=2)
 
 
 async def test_an_http_error_with_an_id_of_the_servers_own_is_unchanged(gate, tool, uid):

@@ -12,6 +12,8 @@ upstreams:
     routes:
       pay: {tool: pay, effect: irreversible}
 """
+READ = "      orders: {tool: orders, effect: read}\n"
+CHECKED = "defaults: {resend: checked, settle: 1ms}" + CONFIG + READ
 
 
 def asks(state):
@@ -98,8 +100,7 @@ async def test_a_probe_settles_no_call_with_an_open_question(sidecars, tool, uid
 
 
 async def test_a_look_frees_no_fresh_start_while_a_question_is_open(sidecars, tool, uid):
-    read = "      orders: {tool: orders, effect: read}\n"
-    gate = await sidecars.start("defaults: {resend: checked, settle: 1ms}" + CONFIG + read)
+    gate = await sidecars.start(CHECKED)
     tool.answer(json=asks("1"))
     tool.serve("", lambda arrival: arrival.answer(json=done()))
     for name in ("pay", "pay", "orders", "pay", "orders", "pay"):
@@ -108,8 +109,7 @@ async def test_a_look_frees_no_fresh_start_while_a_question_is_open(sidecars, to
 
 
 async def test_a_look_frees_a_fresh_start_that_cannot_have_the_question(sidecars, tool, uid):
-    read = "      orders: {tool: orders, effect: read}\n"
-    gate = await sidecars.start("defaults: {resend: checked, settle: 1ms}" + CONFIG + read)
+    gate = await sidecars.start(CHECKED)
     tool.answer(json=asks("1"))
     tool.answer(429, json={})
     tool.serve("", lambda arrival: arrival.answer(json=done()))
