@@ -21,7 +21,7 @@ from store.connection import StoreConnection
 from store.lease import Lease
 from store.ledger import Ledger
 from store.shards import Shards
-from store.steps import Admission, Ending
+from store.steps import Admission, CallEnd, Ending
 from tests.support.servers import HOST, free_port
 
 TARGET = 350_000
@@ -60,14 +60,15 @@ async def make_calls(url: str, work: Work, calls: int, **settings: Any) -> None:
         hints = Hints.from_headers(request.headers)
         terms = planner.plan(upstream, *router.match(request), hints).terms
         admission = Admission(token, 0, shard.new_effect_id(), terms, room=1000)
-        instruction, effect, _ = await ledger.admit(shard, admission)
+        admitted = await ledger.admit(shard, admission)
+        instruction, effect = admitted.instruction, admitted.effect
         assert effect and instruction.kind == ("replay" if effect.replied else "send")
         if instruction.kind == "send":
             ending = Ending(effect.id, effect.latest_sequence, State.COMMITTED, token, status=200)
             ending.delivery = "answered" if terms.identity else None
             await ledger.record(shard, ending, reply, terms)
             if not terms.identity:
-                await ledger.answered(shard, effect.id, token, "answered", terms=terms)
+                await ledger.answered(shard, CallEnd(effect.id, token, "answered"), terms)
     await connection.close()
 
 

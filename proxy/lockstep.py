@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from policy.parts import InParts
+from store.shared_runs import MAX_SHARES
 
-# No more than this many run together, so that the store can work on them while the next are run.
-# With more, the worker is more often left waiting for the store; with fewer, less is shared.
-MOST_TOGETHER = 11
+# A full group fills one run of a script, so the store works on it while the next group is planned.
+MOST_TOGETHER = MAX_SHARES
 # Work waits for more to join it only while the event loop is busy, and at most this long.
 LONGEST_WAIT_S = 0.005
 # A turn of the event loop that is over this soon has had next to nothing to do.

@@ -47,7 +47,9 @@ class Tasks:
 
         If the step keeps raising errors, `fallback` frees what it holds up, and the tries go on.
         """
-        first_try = asyncio.ensure_future(step())  # a step that is a future needs no task
+        begun = step()
+        # `ensure_future` would also leave a future as it is, but takes long to recognise one.
+        first_try = begun if isinstance(begun, asyncio.Future) else asyncio.ensure_future(begun)
         self._running.add(first_try)
         first_try.add_done_callback(partial(self._tried, step, fallback))
 

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, cast
 
 from policy.messages import Reply
-from policy.record import Delivery, Effect
+from policy.record import Effect
 from policy.terms import Terms
 from store.codec import (
     pack,
@@ -25,6 +25,7 @@ from store.shares import AdmitShare, AnsweredShare, RecordShare
 from store.steps import (
     Admission,
     Admitted,
+    CallEnd,
     Ending,
     Resolution,
     Resolved,
@@ -37,7 +38,7 @@ from store.steps import (
 _ADMIT = load_step("admit", per_call=5)
 _RECORD = load_step("record", per_call=3)
 _WITHDRAW = load_step("withdraw")
-_ANSWERED = load_step("answered", per_call=7)
+_ANSWERED = load_step("answered", per_call=2)
 _ABANDON = load_step("abandon")
 _RESOLVE = load_step("resolve")
 _SHOW = load_step("show")
@@ -75,37 +76,26 @@ class Ledger:
         self._on_step(script.name, perf_counter() - began)
         return reply
 
-    async def admit(
+    def admit(
         self, shard: Shard, admission: Admission, sealed: bytes | None = None
-    ) -> Admitted:
-        return await self._admit(shard, AdmitShare(admission, sealed))
+    ) -> Awaitable[Admitted]:
+        return self._admit(shard, AdmitShare(admission, sealed))
 
-    async def record(
+    def record(
         self, shard: Shard, ending: Ending, reply: Reply | None, terms: Terms | None = None
-    ) -> Effect | None:
+    ) -> Awaitable[Effect | None]:
         """The `terms` of the effect, as `admit` gave them, let the store take its short path."""
-        return await self._record(shard, RecordShare(ending, reply, terms))
+        return self._record(shard, RecordShare(ending, reply, terms))
 
     async def withdraw(self, shard: Shard, withdrawal: Withdrawal) -> Effect | None:
         return unpack_effect_if_any(await self.run(_WITHDRAW, shard, pack(withdrawal)))
 
-    def answered(
-        self,
-        shard: Shard,
-        effect_id: str,
-        token: str,
-        delivery: Delivery,
-        cancelled: str = "",
-        *,
-        is_sending: bool = False,
-        terms: Terms | None = None,
-    ) -> Awaitable[None]:
+    def answered(self, shard: Shard, end: CallEnd, terms: Terms | None = None) -> Awaitable[None]:
         """Queued at once, so that the store hears of it before the caller's next call.
 
         The effect's `terms` let the store take its short path.
         """
-        share = AnsweredShare(effect_id, token, delivery, cancelled, is_sending, terms)
-        return self._answered(shard, share)
+        return self._answered(shard, AnsweredShare(end, terms))
 
     async def abandon(
         self, shard: Shard, token: str, effect_id: str = "", ended_try: int = -1

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
+from string import hexdigits
 
 # Chosen so that each falls into its own sixteenth of a cluster's slots. Part of the store format.
 _TAGS = (18, 3, 61, 58, 19, 2, 60, 141, 106, 1, 67, 49, 107, 0, 66, 48)
@@ -26,7 +27,7 @@ class Shard:
     prefix: str
 
     def new_effect_id(self) -> str:
-        return f"eff_{self.number:x}{next(_digits)}"
+        return f"eff_{hexdigits[self.number]}{next(_digits)}"
 
 
 class Shards:

@@ -12,7 +12,7 @@ from store.connection import Script, StepError, StoreConnection
 from store.shards import Shard
 
 # A full run leaves at once, so that the store works on it while the worker prepares the next.
-# Keep this equal to MOST_TOGETHER in proxy/lockstep.py.
+# With more shares, the worker is more often left waiting for the store; with fewer, less is shared.
 MAX_SHARES = 11
 
 T = TypeVar("T")

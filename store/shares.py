@@ -6,7 +6,7 @@ from msgspec import UNSET, Struct, msgpack
 from msgspec.structs import replace
 
 from policy.messages import Reply
-from policy.record import Delivery, Effect
+from policy.record import Effect
 from policy.terms import Terms
 from store.codec import (
     expand_effect,
@@ -16,8 +16,8 @@ from store.codec import (
     unpack_effect_if_any,
     unpack_reply,
 )
-from store.short_path import pack_short_call, pack_short_ending
-from store.steps import Admission, Admitted, Ending, Instruction
+from store.short_path import pack_short_call, pack_short_call_end, pack_short_ending
+from store.steps import Admission, Admitted, CallEnd, Ending, Instruction
 
 _unpack_instruction = msgpack.Decoder(Instruction).decode
 _SEND, _REPLAY = Instruction("send"), Instruction("replay")
@@ -64,20 +64,11 @@ class RecordShare(Struct):
 
 
 class AnsweredShare(Struct):
-    effect_id: str
-    token: str
-    delivery: Delivery
-    cancel_cause: str
-    is_sending: bool
+    end: CallEnd
     terms: Terms | None
 
-    def pack(self) -> tuple[str, ...]:
-        terms, twin, likeness = self.terms, "", ""  # With no twin, it takes the general path.
-        if terms and terms.twin and self.delivery == "answered" and not self.cancel_cause:
-            twin, likeness = terms.twin, (terms.is_checked and terms.likeness) or ""
-        is_sending = "1" if self.is_sending else ""
-        news = self.effect_id, self.token, self.delivery, self.cancel_cause, is_sending
-        return *news, twin, likeness
+    def pack(self) -> tuple[bytes, ...]:
+        return pack(self.end), pack_short_call_end(self.end, self.terms) if self.terms else b""
 
     def unpack(self, result: Any) -> None:
         pass

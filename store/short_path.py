@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from policy.effect import COMMITTED, READ, EffectClass
 from policy.terms import Terms
 from store.codec import RULES, picker
-from store.steps import Admission, Ending
+from store.steps import Admission, CallEnd, Ending
 
 MAX_RESOURCES = 16
 
@@ -70,6 +70,14 @@ def pack_short_ending(ending: Ending, terms: Terms) -> bytes:
         f"{terms.conversation or ''}\0"
     )
     return numbers + texts.encode()
+
+
+def pack_short_call_end(end: CallEnd, terms: Terms) -> bytes:
+    """Fields that each end in a zero byte. Empty if the call's end needs more."""
+    if not terms.twin or end.delivery != "answered" or end.cancel_cause:
+        return b""
+    likeness = (terms.is_checked and terms.likeness) or ""
+    return f"{end.id}\0{end.token}\0{terms.twin}\0{likeness}\0".encode()
 
 
 def _is_watched(terms: Terms) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from policy.amounts import Units
 from policy.effect import Next, State
 from policy.messages import Reply
@@ -80,7 +82,7 @@ class Instruction(Stored):
     shortfall: Shortfall | None = None
 
 
-class Admitted(NamedTuple):
+class Admitted(Struct, gc=False):
     instruction: Instruction
     effect: Effect | None
     reply: Reply | None
@@ -103,6 +105,16 @@ class Ending(Stored):
     digest: str | None = None
     witness: Witness | None = None
     receipts: list[str] | None = None
+
+
+class CallEnd(Stored):
+    """Whether a call's caller has learnt the outcome."""
+
+    id: str
+    token: str
+    delivery: Delivery
+    cancel_cause: str | None = None
+    is_sending: bool = False  # its attempt is still under way
 
 
 class Withdrawal(Stored, rename={"try_number": "try"}):

@@ -137,7 +137,7 @@ class _Applicant:
 
     def _final(self, admitted: Admitted) -> Clearance | Answer | None:
         """What an instruction comes to, or None if the store is to be asked again."""
-        instruction, effect, reply = admitted
+        instruction, effect, reply = admitted.instruction, admitted.effect, admitted.reply
         match instruction.kind:
             case "send":
                 permit = self._reservation.used_permit if self._reservation else None
@@ -240,7 +240,7 @@ class _Applicant:
 
     def _learn(self, admitted: Admitted) -> Admitted:
         admission = self._admission
-        instruction, effect, _ = admitted
+        instruction, effect = admitted.instruction, admitted.effect
         self._progress.effect = effect
         if effect and instruction.kind != "send":
             # An unknown effect is not the call's own, so after a probe it is looked for afresh.

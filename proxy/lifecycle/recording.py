@@ -19,7 +19,7 @@ from proxy.calls.call import Call, Reading
 from proxy.calls.reporting import Reporter
 from proxy.lifecycle.attempt import Attempt, Result, Unanswered
 from proxy.tasks import Tasks
-from store.steps import Ending
+from store.steps import CallEnd, Ending
 from store.store import Store
 
 
@@ -75,14 +75,14 @@ class Recorder:
         if attempt and isinstance(result, Reading):  # A stream's answer is older than its outcome.
             in_doubt |= _leaves_in_doubt(attempt, result)
         delivery: Delivery = "answered" if was_received and not in_doubt else "abandoned"
-        cancelled = call.progress.cancel_cause if attempt and not was_received else ""
+        cancelled = call.progress.cancel_cause if attempt and not was_received else None
         is_news = effect.caller == token and effect.delivery not in (delivery, "abandoned")
         if cancelled or is_news:
             ledger, shard = self.store.ledger, self.store.shards.of_tenant(call.plan.tenant)
             is_sending = attempt is not None and result is None
-            step = partial(ledger.answered, shard, effect.id, token, delivery, cancelled)
+            end = CallEnd(effect.id, token, delivery, cancelled, is_sending)
             self.tasks.retry_until_done(
-                partial(step, is_sending=is_sending, terms=effect.terms),
+                partial(ledger.answered, shard, end, effect.terms),
                 fallback=partial(ledger.abandon, shard, token, effect.id),
             )
 

@@ -8,7 +8,7 @@ from policy.effect import EffectClass, State
 from policy.terms import Membership, Name, Terms
 from store.groups import GroupLedger
 from store.steps import Admission, Ending
-from tests.store.model.rig import Rig, Worker, finish
+from tests.store.model.rig import Rig, Worker, finish, run_step
 
 
 class Store:
@@ -20,7 +20,7 @@ class Store:
     def admit(self, terms, **fields):
         shard, terms.retain_ms = self._rig.shard, 60_000
         admission = Admission(self._lease.new_token(), 0, shard.new_effect_id(), terms, **fields)
-        return finish(self._rig.ledger.admit(shard, admission))
+        return run_step(self._rig.ledger.admit, shard, admission)
 
     def send(self, name):
         member = Membership(Name(identity.group_id("", "g"), "g"), name)
@@ -28,7 +28,7 @@ class Store:
 
     def commit(self, effect):
         ending = Ending(effect.id, effect.sequence, State.COMMITTED)
-        return finish(self._rig.ledger.record(self._rig.shard, ending, None))
+        return run_step(self._rig.ledger.record, self._rig.shard, ending, None)
 
     def follow_up(self, served, *, undoes):
         terms = Terms("shop", "after", EffectClass.IRREVERSIBLE, serves=served.id, undoes=undoes)

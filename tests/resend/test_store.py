@@ -6,7 +6,7 @@ from policy.effect import State
 from store.steps import Admission, Ending
 from tests.policy.contracts import Gate
 from tests.resend.talk import Talk
-from tests.store.model.rig import Rig, Worker, finish
+from tests.store.model.rig import Rig, Worker, finish, run_step
 from tests.support.link import Link
 
 CONFIG = """
@@ -46,13 +46,13 @@ def test_a_lookalike_waits_for_the_answer_to_a_committed_call(redis_server):
         rig = Rig(client)
         ledger, shard, lease = rig.ledger, rig.shard, Worker(rig, "w").lease
         first, second = (_admission(lease, name, amount) for name, amount in (("a", 5), ("b", "5")))
-        sent = finish(ledger.admit(shard, first)).effect
+        sent = run_step(ledger.admit, shard, first).effect
         ending = Ending(sent.id, sent.sequence, State.COMMITTED, first.token, status=200)
-        finish(ledger.record(shard, ending, None, first.terms))
+        run_step(ledger.record, shard, ending, None, first.terms)
         rig.now_ms += 5
-        assert finish(ledger.admit(shard, second)).instruction.kind == "wait"
+        assert run_step(ledger.admit, shard, second).instruction.kind == "wait"
         finish(ledger.abandon(shard, first.token, sent.id))
-        assert finish(ledger.admit(shard, second)).instruction.code == "already_done"
+        assert run_step(ledger.admit, shard, second).instruction.code == "already_done"
 
 
 def _admission(lease, name, amount):

@@ -5,11 +5,11 @@ from msgspec import msgpack
 
 from policy.effect import State
 from policy.messages import Headers, Reply
-from store.steps import Admission, Ending
+from store.steps import Admission, CallEnd, Ending
 from tests.mcp import wire
 from tests.store.formats.dumps import dump
 from tests.store.model.contracts import terms_of
-from tests.store.model.rig import Rig, Worker, finish
+from tests.store.model.rig import Rig, Worker, finish, run_step
 
 ID = "eff_" + "0" * 31
 CALLS = {
@@ -43,15 +43,15 @@ def stored_effect(rig):
 
 def snapshot(rig):
     """Every key, after a step of the general path has rewritten the effect without changing it."""
-    finish(answered(rig, "nobody/1", None))
+    answered(rig, "nobody/1", None)
     progress, rest = stored_effect(rig)
     prefix = rig.shard.prefix
     keys = {name.removeprefix(prefix): row for name, _, *row in dump(rig.client, f"{prefix}*")}
     return keys | {f"effect:{ID}": (msgpack.decode(progress), len(rest))}
 
 
-async def answered(rig, token, terms):
-    await rig.ledger.answered(rig.shard, ID, token, "answered", terms=terms)
+def answered(rig, token, terms):
+    run_step(rig.ledger.answered, rig.shard, CallEnd(ID, token, "answered"), terms)
 
 
 def run(client, terms, body, steps):
@@ -59,17 +59,17 @@ def run(client, terms, body, steps):
     rig = Rig(client)
     ledger, shard, lease = rig.ledger, rig.shard, Worker(rig, "w").lease
     token = lease.new_token()
-    told = [finish(ledger.admit(shard, Admission(token, 0, ID, terms, room=9), b"sealed"))]
+    told = [run_step(ledger.admit, shard, Admission(token, 0, ID, terms, room=9), b"sealed")]
     rig.now_ms += 5
     if steps > 1:
         ending = Ending(ID, told[0].effect.sequence, State.COMMITTED, token, status=201)
         ending.delivery = "answered" if terms.identity else None
         reply = body and Reply(201, Headers(), body)
-        told.append(finish(ledger.record(shard, ending, reply, terms)))
+        told.append(run_step(ledger.record, shard, ending, reply, terms))
     if steps > 2 and terms.identity:
-        told.append(finish(ledger.admit(shard, Admission(lease.new_token(), 0, "eff_2", terms))))
+        told.append(run_step(ledger.admit, shard, Admission(lease.new_token(), 0, "eff_2", terms)))
     elif steps > 2 and terms.twin:
-        finish(answered(rig, token, terms))
+        answered(rig, token, terms)
     told.append(finish(ledger.show(ID, whole=True)))
     return stored_effect(rig)[0][0] == 0, told, snapshot(rig)
 

@@ -3,8 +3,9 @@
 import pytest
 
 from store.lease import OpenAttempt
+from store.steps import CallEnd
 from tests.store.model.contracts import SETTLE_MS, terms_of
-from tests.store.model.rig import LEASE_MS, finish
+from tests.store.model.rig import LEASE_MS, run_step
 from tests.store.model.world import World
 
 
@@ -93,11 +94,8 @@ def test_a_202_that_the_store_hears_of_late_leaves_its_unknown_effect_abandoned(
     world.reply(delivery)
     world.resolve(world.rig.effect(accepted.effect.id))
 
-    async def hear_of_the_202():
-        args = (world.shard, accepted.effect.id, accepted.token, "answered", "")
-        await world.ledger.answered(*args, terms=accepted.effect.terms)
-
-    finish(hear_of_the_202())
+    end = CallEnd(accepted.effect.id, accepted.token, "answered")
+    run_step(world.ledger.answered, world.shard, end, accepted.effect.terms)
     twin = world.begin(terms_of("refund"))
 
     if twin.phase == "cleared":

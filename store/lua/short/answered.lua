@@ -1,9 +1,10 @@
 -- The short path of `answered`, for a caller that has the reply which short/record.lua stored.
--- True if it has done the step.
+-- True if it has done the step. store/short_path.py lists the fields of `short_call_end`.
 
-local id, token, _, _, _, twin, likeness = ...
-if twin == '' then return nil end
+local _, short_call_end = ...
+if short_call_end == '' then return nil end
 
+local id, token, twin, likeness = struct.unpack('ssss', short_call_end)
 local progress, terms, reply = read_effect(id)
 if not progress or string.byte(progress) ~= 0 then return nil end
 local _, sequence, sent_at, ended_at, status, _, replied, answered, sender =

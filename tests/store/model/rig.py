@@ -23,6 +23,15 @@ atexit.register(_loop.close)
 finish = _loop.run_until_complete  # Hypothesis cannot await
 
 
+def run_step(step, *args):
+    """`finish` for a step that joins a shared run, which it can do only inside the event loop."""
+
+    async def run():
+        return await step(*args)
+
+    return finish(run())
+
+
 @functools.cache
 def _with_clock(client, source):
     assert source.count(CLOCK) == 1

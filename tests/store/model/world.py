@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from policy.effect import EffectClass, Next, State
 from policy.messages import Headers, Reply
 from store.settlements import report_settlements
-from store.steps import Admission, Ending, Probe, Resolution, Withdrawal
+from store.steps import Admission, CallEnd, Ending, Probe, Resolution, Withdrawal
 from tests.store.model.contracts import RETAIN_MS, SETTLE_MS
-from tests.store.model.rig import LEASE_MS, Rig, Worker, finish
+from tests.store.model.rig import LEASE_MS, Rig, Worker, finish, run_step
 from tests.store.model.tool import Tool, Work
 
 TIMINGS = ("once", "twice", "late", "now and late")
@@ -61,15 +61,15 @@ class World:
         if "late" in timing:
             self.post.append(step)
         if timing == "twice":
-            finish(step())
-        return None if timing == "late" else finish(step())
+            run_step(step)
+        return None if timing == "late" else run_step(step)
 
     def able(self, *phases):
         return [call for call in self.calls if call.phase in phases and not call.worker.is_frozen]
 
     def arrive(self, step):
         self.post.remove(step)
-        finish(step())
+        run_step(step)
 
     # A call's life
 
@@ -91,7 +91,7 @@ class World:
         admitted = self._run(lambda: self.ledger.admit(self.shard, asked, b"sealed"), timing)
         if "late" in timing or admitted.instruction.kind == "lapsed":
             return self.withdraw(call, cancels_admission="late" in timing, timing="late")
-        call.instruction, call.effect, _ = admitted
+        call.instruction, call.effect = admitted.instruction, admitted.effect
         kind = call.instruction.kind
         if earlier and earlier.kind in WAITS and not earlier.recheck_ms and self.tool.is_judging:
             assert was_woken or kind in WAITS, f"lost wake-up: {earlier}, then {call.instruction}"
@@ -191,7 +191,7 @@ class World:
         in_doubt = State.UNKNOWN in (state, call.effect.state)
         self._tell(call, knows=delivered and not in_doubt, timing=timing)
 
-    def _tell(self, call, *, knows, timing="once", cancelled=""):
+    def _tell(self, call, *, knows, timing="once", cancelled=None):
         effect, delivery = call.effect, "answered" if knows else "abandoned"
         had_caller, call.has_caller = call.has_caller, False
         if not (effect and had_caller):
@@ -199,12 +199,8 @@ class World:
         if cancelled or (
             effect.caller == call.token and effect.delivery not in (delivery, "abandoned")
         ):
-
-            async def step():
-                args = (self.shard, effect.id, call.token, delivery, cancelled)
-                await self.ledger.answered(*args, terms=effect.terms)
-
-            self._run(step, timing)
+            end = CallEnd(effect.id, call.token, delivery, cancelled)
+            self._run(lambda: self.ledger.answered(self.shard, end, effect.terms), timing)
 
     # Workers and time
 
