@@ -2,29 +2,42 @@
 
 from typing import Any
 
+from msgspec import Struct
+
+from policy.effect import State
 from policy.record import Effect
 from policy.timestamps import rfc3339
 from proxy.telemetry.log import log, log_soon
 
 
+class _SettledLine(Struct, omit_defaults=True, gc=False):
+    time: str
+    event: str
+    effect_id: str
+    state: State
+    upstream: str
+    route: str
+    caller: str
+    summary: str | None = None
+    tenant: str | None = None
+    cause: str | None = None
+
+
 def log_settlement(effect: Effect) -> None:
     """For a write that has just become committed, failed or compensated."""
-    terms, event = effect.terms, effect.history[-1]
-    line = {
-        "time": rfc3339(effect.since),
-        "event": "settled",
-        "effect_id": effect.id,
-        "state": effect.state,
-        "upstream": terms.upstream,
-        "route": terms.route,
-        "caller": terms.caller,
-    }
-    if terms.summary:
-        line["summary"] = terms.summary
-    if terms.tenant:
-        line["tenant"] = terms.tenant
-    if event.cause:
-        line["cause"] = event.cause
+    terms = effect.terms
+    line = _SettledLine(
+        rfc3339(effect.since),
+        "settled",
+        effect.id,
+        effect.state,
+        terms.upstream,
+        terms.route,
+        terms.caller,
+        summary=terms.summary or None,
+        tenant=terms.tenant or None,
+        cause=effect.history[-1].cause or None,
+    )
     log_soon(line)
 
 

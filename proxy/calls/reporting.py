@@ -1,10 +1,11 @@
 """The count, the log line and the span of every call. None holds a path, a header or a body."""
 
 from time import monotonic
-from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
 
 from policy.config import Route
-from policy.effect import State
+from policy.effect import EffectClass, State
 from policy.problems import Problem
 from policy.record import Effect
 from proxy.calls.answer import Answer
@@ -13,6 +14,25 @@ from proxy.calls.call import Call
 from proxy.calls.tracing import start_tracing
 from proxy.telemetry.log import log_soon, now
 from proxy.telemetry.metrics import route_meter
+
+
+class _CallLine(Struct, rename={"effect": "class"}, gc=False):
+    time: str
+    event: str
+    upstream: str
+    route: str
+    method: str
+    effect: EffectClass
+    outcome: str
+    status: int | None
+    duration_ms: float
+    effect_id: str | UnsetType = UNSET
+    state: State | UnsetType = UNSET
+    sequence: int | UnsetType | None = UNSET
+    group: str | UnsetType = UNSET
+    name: str | UnsetType | None = UNSET
+    waited_ms: float | UnsetType = UNSET
+    delivered: bool | UnsetType = UNSET
 
 
 class Reporter:
@@ -54,33 +74,34 @@ class CallReporter(Reporter):
 
 
 def _report_call(call: Call, answer: Answer | None, was_received: bool) -> None:
-    terms, effect = call.plan.terms, call.progress.effect
+    terms, progress = call.plan.terms, call.progress
     outcome = answer.outcome if answer else "cancelled"
     if call.delivers and outcome == State.WAITING:
         return  # a worker has looked whether a stored request may go yet, which is no call
     call.meter.call_ended(outcome)
 
-    line: dict[str, Any] = {
-        "time": now(),
-        "event": "call",
-        "upstream": terms.upstream,
-        "route": terms.route,
-        "method": call.request.method,
-        "class": terms.effect,
-        "outcome": outcome,
-        "status": answer.status if answer else None,
-        "duration_ms": round((monotonic() - call.progress.arrived_s) * 10_000) / 10,
-    }
-    if effect and call.is_recorded:
-        line["effect_id"] = effect.id
-        line["state"] = answer.state if answer and answer.state else effect.state
-        line["sequence"] = effect.sequence
+    status = answer.status if answer else None
+    duration_ms = round((monotonic() - progress.arrived_s) * 10_000) / 10
+    line = _CallLine(
+        now(),
+        "call",
+        terms.upstream,
+        terms.route,
+        call.request.method,
+        terms.effect,
+        outcome,
+        status,
+        duration_ms,
+    )
+    if (effect := progress.effect) and call.is_recorded:
+        line.effect_id, line.sequence = effect.id, effect.sequence
+        line.state = answer.state if answer and answer.state else effect.state
     if terms.member:
-        line["group"], line["name"] = terms.member.group.label, terms.member.name
-    if call.progress.waited_s:
-        line["waited_ms"] = round(call.progress.waited_s * 1000, 1)
+        line.group, line.name = terms.member.group.label, terms.member.name
+    if progress.waited_s:
+        line.waited_ms = round(progress.waited_s * 1000, 1)
     if not was_received:
-        line["delivered"] = False
+        line.delivered = False
     log_soon(line)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from time import time_ns
 from typing import Any
 
-from msgspec import json
+from msgspec import Struct, json
 
 from policy.timestamps import rfc3339
 from proxy.telemetry.metrics import LOG_LINES_DROPPED
@@ -20,7 +20,7 @@ _LAST_LINES_S = 1.0
 
 
 def _gap_notice(lines: int) -> bytes:
-    return _line({"time": now(), "event": "log_dropped", "lines": lines})
+    return _encode({"time": now(), "event": "log_dropped", "lines": lines}) + b"\n"
 
 
 _encode = json.Encoder(enc_hook=str).encode
@@ -30,7 +30,7 @@ _batch: deque[bytes] = deque()
 
 
 def log(event: str, **fields: Any) -> None:
-    _batch.append(_line({"time": now(), "event": event, **fields}))
+    _batch.append(_encode({"time": now(), "event": event, **fields}))
     flush()
 
 
@@ -51,11 +51,11 @@ def capture_libraries() -> None:
     logging.captureWarnings(True)
 
 
-def log_soon(fields: dict[str, Any]) -> None:
+def log_soon(fields: Struct | dict[str, Any]) -> None:
     """For frequent events: the lines of a few milliseconds share a write."""
     if not _batch:
         asyncio.get_running_loop().call_later(_GATHER_S, flush)
-    _batch.append(_line(fields))
+    _batch.append(_encode(fields))
 
 
 def flush() -> None:
@@ -64,7 +64,7 @@ def flush() -> None:
         while _batch:
             lines.append(_batch.popleft())
     if lines:
-        _outlet.write(b"".join(lines))
+        _outlet.write(b"\n".join(lines) + b"\n")
 
 
 @atexit.register
@@ -76,7 +76,3 @@ def finish_log() -> None:
 
 def now() -> str:
     return rfc3339(time_ns() // 1_000_000)
-
-
-def _line(fields: dict[str, Any]) -> bytes:
-    return _encode(fields) + b"\n"

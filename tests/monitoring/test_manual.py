@@ -59,7 +59,17 @@ def test_every_alert_has_advice_and_a_test():
 def test_every_event_of_the_log_is_described():
     source = "".join(path.read_text() for path in ROOT.glob("proxy/**/*.py"))
     events = re.findall(r'(?:\b_?log(?:_decision)?\(\s*|"event": )"(\w+)"', source)
+    events += map(str.lower, re.findall(r"class _(\w+)Line\(Struct", source))
     assert listed("Other events") == set(events) - {"call"}
+
+
+async def test_the_lines_of_a_plain_write_leave_out_what_it_lacks(gate):
+    effect_id = (await gate.post("/pay", json=0)).headers["Effect-Id"]
+    (call,) = await until(lambda: gate.logs("call", effect_id=effect_id))
+    (settled,) = gate.logs("settled", effect_id=effect_id)
+    shared = {"time", "event", "upstream", "route", "effect_id", "state"}
+    own = {"method", "class", "outcome", "status", "duration_ms", "sequence"}
+    assert (call.keys(), settled.keys()) == (shared | own, shared | {"caller"})
 
 
 async def test_every_field_of_a_calls_line_is_described(gate, tool, uid):
