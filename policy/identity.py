@@ -5,7 +5,7 @@ done. Golden vectors in the tests hold them still. Where one has had to change, 
 its former value: see `Former` in terms.py.
 """
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
@@ -41,9 +41,12 @@ def _blank_hash(key: bytes) -> blake2b:
     return blake2b(digest_size=16, key=key)
 
 
+_UNKEYED = _blank_hash(b"")  # Most digests have no key, and need not ask the cache.
+
+
 def digest(*parts: str, key: bytes = b"") -> str:
     """128 bits in hex. The first part says what kind of thing it identifies."""
-    state = _blank_hash(key).copy()
+    state = (_blank_hash(key) if key else _UNKEYED).copy()
     state.update(_framed(parts))
     return state.hexdigest()
 
@@ -124,10 +127,10 @@ def _secret_names(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted(secret))
 
 
-def _usual_credentials(upstream: Upstream, headers: Headers) -> tuple[str, ...]:
+def _usual_credentials(upstream: Upstream, headers: Headers) -> Sequence[str]:
     """The names of those that a request has, sorted and in lower case."""
     names, key_header = _secret_names(headers), (upstream.key_header or "").lower()
-    return tuple(name for name in names if name != key_header) if key_header in names else names
+    return sorted(set(names) - {key_header}) if key_header in names else names
 
 
 def credential_headers(upstream: Upstream, headers: Headers) -> Headers:
@@ -137,8 +140,15 @@ def credential_headers(upstream: Upstream, headers: Headers) -> Headers:
     return Headers((name, value) for name, value in headers.items() if name.lower() in names)
 
 
-def _header_parts(names: Iterable[str], headers: Headers) -> list[str]:
-    return [f"{name}:{value}" for name in names for value in headers.getall(name, ())]
+def _header_parts(
+    names: Iterable[str], headers: Headers, ignored: Container[str] = ()
+) -> list[str]:
+    parts = []
+    for name in names:
+        if name not in ignored:
+            for value in headers.getall(name, ()):
+                parts.append(f"{name}:{value}")
+    return parts
 
 
 def named_caller(name: str, digest_key: bytes) -> str:
@@ -194,8 +204,8 @@ def _credential_parts(
     if upstream.credentials is None:
         names = _usual_credentials(upstream, headers)
     else:
-        names = tuple(sorted(set(map(str.lower, upstream.credentials))))
-    parts = _header_parts([n for n in names if n not in ignored] if ignored else names, headers)
+        names = sorted(set(map(str.lower, upstream.credentials)))
+    parts = _header_parts(names, headers, ignored)
     if "cookie" in names and upstream.credentials is None and not every_cookie:
         parts = list(filter(None, map(_without_infrastructure, parts)))
     # Some MCP servers take their key in the URL, which is no part of a tool call's fingerprint.
@@ -214,8 +224,10 @@ def _without_infrastructure(part: str) -> str | None:
 def parse_body(route: Route, scope: Scope) -> None:
     """Has `scope` parse and keep a body in memory that the fingerprint is going to read."""
     if scope.tool is None and not (route.fingerprint or scope.request.body.file):
-        with suppress(Problem):  # The fingerprint takes such a body byte for byte.
+        try:
             _ = scope.content
+        except Problem:
+            return  # The fingerprint takes such a body byte for byte.
 
 
 def fingerprint(upstream: Upstream, route: Route, scope: Scope, digest_key: bytes) -> str:

@@ -1,11 +1,11 @@
 """Requests and replies as values, with no socket behind them."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from msgspec import Struct, field
-from multidict import CIMultiDict
+from multidict import CIMultiDict, istr
 
 # Keeps order, letter case and repeats. Bytes that are not UTF-8 are held as surrogate escapes.
 # A name is found three times sooner if it is asked for in lower case.
@@ -27,20 +27,14 @@ HOP_BY_HOP = (
 )
 
 
-def read_fields(lines: bytes) -> Headers:
-    """From names and values in turn, with a line break between each two."""
-    texts = iter(lines.decode("utf-8", "surrogateescape").split("\n"))
-    return Headers(zip(texts, texts))  # noqa: B905 (no lines are one empty text)
-
-
-def per_layout(work: Callable[[tuple[str, ...]], T]) -> Callable[[Headers], T]:
+def per_layout(work: Callable[[tuple[str, ...]], T]) -> Callable[[Iterable[str]], T]:
     """Remembers what `work` makes of a message's layout: its header names, in their order.
 
     A caller or a tool uses much the same few layouts for all its messages.
     """
     results: dict[tuple[str, ...], T] = {}
 
-    def result_for(headers: Headers) -> T:
+    def result_for(headers: Iterable[str]) -> T:
         names = tuple(headers)
         try:
             return results[names]
@@ -53,6 +47,19 @@ def per_layout(work: Callable[[tuple[str, ...]], T]) -> Callable[[Headers], T]:
         return result
 
     return result_for
+
+
+@per_layout
+def shared_names(names: tuple[str, ...]) -> list[istr]:
+    """One set of names for all messages of a layout, which makes it quick to recognise."""
+    return list(map(istr, names))
+
+
+def read_fields(lines: bytes) -> Headers:
+    """From names and values in turn, with a line break between each two."""
+    texts = lines.decode("utf-8", "surrogateescape").split("\n")
+    names = shared_names(texts[::2])
+    return Headers(zip(names, texts[1::2]))  # noqa: B905 (no lines are one empty text)
 
 
 def has_any_of(*wanted: str) -> Callable[[Headers], bool]:

@@ -73,7 +73,7 @@ class Tool:
     """One upstream: its contracts, and the transport that reaches it."""
 
     def __init__(self, upstream: Upstream, transport: Transport | None = None) -> None:
-        self.name = upstream.name
+        self.name, self.prefix, self.host = upstream.name, upstream.prefix, upstream.host
         self.transport = transport or http_transport(upstream)
         self.rewriter = Rewriter(
             upstream.url, upstream.prefix, preserve_host=upstream.preserve_host
@@ -105,7 +105,7 @@ class Tool:
 
     def own_target(self, target: str) -> str | None:
         """The target without this upstream's prefix, or None if it is not under the prefix."""
-        prefix = self.upstream.prefix
+        prefix = self.prefix
         if not prefix:
             return target
         rest = target[len(prefix) :]
@@ -141,14 +141,14 @@ def on_main_port(tools: Iterable[Tool]) -> list[Tool]:
     """Those that the main port serves, the most specific first."""
     tools = list(tools)
     if len(tools) > 1:
-        tools = [tool for tool in tools if tool.upstream.prefix or tool.upstream.host]
-    return sorted(tools, key=lambda t: (not t.upstream.host, -len(t.upstream.prefix or "")))
+        tools = [tool for tool in tools if tool.prefix or tool.host]
+    return sorted(tools, key=lambda t: (not t.host, -len(t.prefix or "")))
 
 
 def choose(tools: list[Tool], host: str, target: str) -> tuple[Tool, str]:
     """The tool that a request is for, and the target as that tool knows it."""
     for tool in tools:
-        wanted = tool.upstream.host
+        wanted = tool.host
         if wanted and wanted not in (host.lower(), host.lower().rpartition(":")[0]):
             continue
         own_target = tool.own_target(target)

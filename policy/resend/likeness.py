@@ -77,10 +77,11 @@ class Rewording:
             for name, member in value.items():
                 if member is not None and not _is_key(name):
                     plain[name] = member if type(member) is int else self._value(member)
-            self._has_changed |= len(plain) < len(value)
+                else:
+                    self._has_changed = True
             return plain
         if kind is list:
-            return [self._value(item) for item in value]
+            return list(map(self._value, value))
         # Decimal spells out an exponent, which must be small for that to be quick.
         if isinstance(value, float) and (1e-20 < abs(value) < 1e20 or repr(value) in _ZEROS):
             return self._text(f"{Decimal(repr(value)):f}")

@@ -1,7 +1,5 @@
 """The part of a plan that `resend`, lookalikes and `stale` need."""
 
-from contextlib import suppress
-
 from policy import identity
 from policy.config import Route, Upstream
 from policy.effect import EffectClass
@@ -57,11 +55,12 @@ def _set_likeness(
 ) -> None:
     """A call's likeness is the digest that its plainest wording would share with its twins."""
     rewording, fingerprint = Rewording(), terms.fingerprint
-    # A call that cannot be reworded has no lookalikes but its twins.
-    with suppress(Problem):
+    try:
         if plain := rewording.of(scope):
             fingerprint, _ = identity.fingerprints(upstream, route, plain, digest_key, signature)
             terms.currencies = "".join(sorted(rewording.currencies)) or None
+    except Problem:
+        pass  # A call that cannot be reworded has no lookalikes but its twins.
     terms.likeness = terms.twin
     if fingerprint != terms.fingerprint or not terms.twin:
         caller = terms.signer or terms.credential

@@ -35,7 +35,7 @@ class Dispatcher:
             if segments is None:
                 tool, target = choose(tools, inbound.headers.get("host", ""), inbound.target)
                 # A client may put `status_url` after a base URL that ends in the prefix.
-                segments = own_segments(target) if tool.upstream.prefix else None
+                segments = own_segments(target) if tool.prefix else None
                 if segments is None:
                     return self.endpoints[tool].serve(inbound, target)
             return self.serve_own(inbound, segments)

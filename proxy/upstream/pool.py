@@ -58,7 +58,11 @@ def _signed_framing(request: Request) -> set[str]:
 
 def _logs_in_connection(request: Request) -> bool:
     """Whether the tool may run every later request on the connection as this caller."""
-    return any(map(_CONNECTION_LOGIN.match, request.headers.getall("authorization", ())))
+    for value in request.headers.getall("authorization", ()):
+        # Most values are bearer tokens, which the first test rules out sooner than the pattern.
+        if not value.startswith("Bearer ") and _CONNECTION_LOGIN.match(value):
+            return True
+    return False
 
 
 @per_layout

@@ -67,7 +67,7 @@ def _end_to_end(headers: Headers, dropped: Callable[[Headers], list[str]]) -> He
     kept = headers.copy()
     for name in dropped(headers):
         kept.popall(name, None)
-    if kept.popall("connection", None) not in (None, ["keep-alive"]):
+    if "connection" in kept and kept.popall("connection") != ["keep-alive"]:
         for name in tokens(headers, "Connection"):
             kept.popall(name, None)
     return kept

@@ -6,12 +6,13 @@ No error quotes the request, which may hold a secret.
 """
 
 import re
+from collections.abc import Sequence
 from itertools import repeat
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from msgspec import Struct
 
-from policy.messages import Headers
+from policy.messages import Headers, shared_names
 from policy.problems import Code, Problem
 from proxy.wire.headers import tokens
 
@@ -57,7 +58,7 @@ class RequestParser:
         self._offers_upgrade = False
         self._llhttp: HttpRequestParser | None = None
         # These hold the last request's field names, bare and with a line feed before each.
-        self._names: list[str] = []
+        self._names: Sequence[str] = []
         self._line_starts: list[str] = []
         # The last request's fields, as they came and as they were read, if it had nothing more.
         self._last_lines: bytearray | None = None
@@ -150,10 +151,11 @@ class RequestParser:
         if parts[1::2] == self._line_starts:
             values = map(str.strip, parts[2::2], _BLANKS)
             return Headers(zip(self._names, values))  # noqa: B905 (llhttp has seen each colon)
-        headers = Headers(_FIELD.findall(text))
+        fields = _FIELD.findall(text)
+        names = shared_names(name for name, _ in fields)
+        headers = Headers(zip(names, (value for _, value in fields), strict=True))
         _check_names(headers)
-        self._names = [*headers]
-        self._line_starts = [f"\n{name}" for name in self._names]
+        self._names, self._line_starts = names, [f"\n{name}" for name in names]
         return headers
 
     def _expect_body(self, headers: Headers) -> None:

@@ -43,6 +43,12 @@ def test_a_long_text_gives_what_the_standard_library_gives():
     assert jsontext.dumps(jsontext.loads(json.dumps(value)), sort=True) == expected.encode()
 
 
+def test_a_text_that_is_wide_at_every_level_can_be_sorted_at_the_greatest_depth():
+    depth = jsontext.MAX_DEPTH
+    text = f'{("[" + "0," * 1000) * depth}"{"x" * slices.SLICE_LENGTH}"{"]" * depth}'
+    assert jsontext.dumps(jsontext.loads(text), sort=True) == text.encode()
+
+
 FORM_PIECES = [*"%+a8é\n\udca9", "%41", "%C3", "%a9", "%E2", "%82", "%F0", "%9F", "%F0%9F%98%80"]
 
 
