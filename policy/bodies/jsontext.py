@@ -56,16 +56,29 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number, parse_constant=Exact)
+_decode_unchecked = msgspec.json.Decoder(float_hook=_number).decode
+
+
+def _parse_compact(text: str) -> Any:
+    """The value of a text that is just what `dumps` would write, or else None.
+
+    SDKs mostly send such text. msgspec reads it several times sooner than `_decode`, but does not
+    notice a repeated key. A text that comes back the same has none.
+    """
+    if '": ' in text:
+        return None
+    try:
+        value = _decode_unchecked(text)
+        return value if _encode(value) == text.encode() else None
+    except (msgspec.DecodeError, ValueError):
+        return None
 
 
 def _parse(text: str) -> Any:
     if len(text) > slices.SLICE_LENGTH:
         return slices.Reader(_decode, text).read()
-    if text[:1] == "{" and text[-1] == "}":  # `decode` would only look for space around it
-        value, end = _decode.raw_decode(text)
-        if end == len(text):
-            return value
-    return _decode.decode(text)
+    value = _parse_compact(text)
+    return _decode.decode(text) if value is None else value
 
 
 def _too_deep(value: Any, max_depth: int) -> bool:
@@ -87,7 +100,7 @@ def loads(data: str | bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     try:
         text = (data if isinstance(data, str) else data.decode()).removeprefix("\ufeff")
         value = _parse(text)
-        may_nest = len(text) > max_depth and text.count("[") + text.count("{") > max_depth
+        may_nest = len(text) > 2 * max_depth and text.count("[") + text.count("{") > max_depth
         if not (may_nest and isinstance(value, dict | list) and _too_deep(value, max_depth)):
             return value
     except RecursionError:
