@@ -187,8 +187,11 @@ class Router:
         self, name: str, scope: Scope, annotations: Mapping[str, Any] | None = None
     ) -> Route:
         """The same for an MCP tool. Its `annotations` count only with `trust_annotations`."""
-        globbed = [entry for entry in self._globs if fnmatchcase(name, entry[1].tool or "")]
-        for _, route in sorted(self._tools.get(name, []) + globbed, key=lambda entry: entry[0]):
+        entries = self._tools.get(name, [])
+        if self._globs:
+            globbed = [entry for entry in self._globs if fnmatchcase(name, entry[1].tool or "")]
+            entries = sorted(entries + globbed, key=lambda entry: entry[0])
+        for _, route in entries:
             if takes(route, scope):
                 return fitted(_within_limit(route, scope.request), scope)
         if self.upstream.unmatched == "deny":

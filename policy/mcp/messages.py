@@ -3,10 +3,10 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, cast
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from policy.bodies import encodings, jsontext
@@ -29,6 +29,7 @@ _HINTS = ("key", "group", "name", "after", "position", "conversation")
 # VS Code and Codex put these in the `_meta` of every tool call.
 _CLIENTS_CONVERSATIONS = ("vscode.conversationId", "threadId")
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
+_DICT_OR_NONE = (dict, type(None))
 
 Message = dict[str, Any]
 RequestId = str | int | float
@@ -59,8 +60,7 @@ class Rejected(Problem):
         self.error, self.request_id, self.status = error, request_id, status
 
 
-@dataclass(slots=True)
-class ToolCall:
+class ToolCall(Struct):
     id: RequestId
     name: str
     find_arguments: Callable[[], dict[str, Any]]  # so that large ones need not stay parsed
@@ -95,7 +95,7 @@ def bare_call(name: str, arguments: Any) -> bytes:
 def read_message(body: Body, headers: Headers, limit_bytes: int) -> Message:
     """One message. An array of them, which holds no tool call, is an empty one."""
     data = b"".join(body.chunks()) if body.file else body.data
-    if "Content-Encoding" in headers:
+    if "content-encoding" in headers:
         data = encodings.decode(data, ",".join(headers.getall("Content-Encoding")), limit_bytes)
     try:
         value = jsontext.loads(data)
@@ -115,30 +115,33 @@ def is_modern(headers: Headers) -> bool:
 
 def request_id(holder: Any, field: str = "id") -> RequestId | None:
     value = holder.get(field) if isinstance(holder, dict) else None
-    return value if isinstance(value, str | int | float) and not isinstance(value, bool) else None
+    return value if isinstance(value, RequestId) and not isinstance(value, bool) else None
 
 
 def _checked(message: Any, headers: Headers) -> Message:
-    def invalid(cause: str, error: ErrorCode = ErrorCode.INVALID_REQUEST) -> Rejected:
-        return Rejected(error, cause, request_id(message))
+    if fault := _fault_of(message):
+        raise Rejected(ErrorCode.INVALID_REQUEST, fault, request_id(message))
+    for stated in headers.getall("mcp-method", ()):
+        if stated != message.get("method", stated):
+            cause = "Mcp-Method contradicts the body's method."
+            raise Rejected(ErrorCode.HEADER_MISMATCH, cause, request_id(message))
+    return cast(Message, message)
 
+
+def _fault_of(message: Any) -> str | None:
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
-        raise invalid('A message must be a JSON object with "jsonrpc": "2.0".')
-    if not message.keys() <= _MEMBERS and _has_lookalike(message, _MEMBERS):
-        raise invalid("The names of a message's members must be in lower case.")
+        return 'A message must be a JSON object with "jsonrpc": "2.0".'
+    if not _MEMBERS.issuperset(message) and _has_lookalike(message, _MEMBERS):
+        return "The names of a message's members must be in lower case."
     if "method" not in message:
-        if "result" in message or "error" in message:
-            return message
-        raise invalid("A message needs a method, a result or an error.")
+        is_response = "result" in message or "error" in message
+        return None if is_response else "A message needs a method, a result or an error."
     method = message["method"]
     if not isinstance(method, str):
-        raise invalid("The method must be a string.")
+        return "The method must be a string."
     if method != TOOLS_CALL and method.strip().casefold() == TOOLS_CALL:
-        raise invalid(f"Write the method as {TOOLS_CALL}.")
-    for stated in headers.getall("Mcp-Method", ()):
-        if stated != method:
-            raise invalid("Mcp-Method contradicts the body's method.", ErrorCode.HEADER_MISMATCH)
-    return message
+        return f"Write the method as {TOOLS_CALL}."
+    return None
 
 
 def _has_lookalike(members: dict[str, Any], names: frozenset[str]) -> bool:
@@ -152,14 +155,14 @@ def read_tool_call(message: Message, headers: Headers) -> ToolCall:
         raise Rejected(ErrorCode.INVALID_REQUEST, "A tools/call needs a string or number as id.")
     if not (isinstance(params, dict) and isinstance(name := params.get("name"), str)):
         raise Rejected(ErrorCode.INVALID_PARAMS, "params.name must name a tool.", call_id)
-    if not params.keys() <= _PARAMS and _has_lookalike(params, _PARAMS):
+    if not _PARAMS.issuperset(params) and _has_lookalike(params, _PARAMS):
         cause = "Write params.name, params.arguments and params._meta in lower case."
         raise Rejected(ErrorCode.INVALID_PARAMS, cause, call_id)
     arguments, meta = params.get("arguments"), params.get("_meta")
-    if not (isinstance(arguments, dict | None) and isinstance(meta, dict | None)):
+    if not (isinstance(arguments, _DICT_OR_NONE) and isinstance(meta, _DICT_OR_NONE)):
         cause = "params.arguments and params._meta must be JSON objects."
         raise Rejected(ErrorCode.INVALID_PARAMS, cause, call_id)
-    for stated in headers.getall("Mcp-Name", ()):
+    for stated in headers.getall("mcp-name", ()):
         if _from_header(stated) != name:
             cause = "Mcp-Name contradicts the tool's name in the body."
             raise Rejected(ErrorCode.HEADER_MISMATCH, cause, call_id)

@@ -15,12 +15,12 @@ _PORT = re.compile(r":\d*$")
 
 
 def check_origin(upstream: Upstream, headers: Headers, listen_host: str) -> None:
-    for origin in headers.getall("Origin", ()):
+    for origin in headers.getall("origin", ()):
         host = origin.partition("://")[2]
         if not (_is_loopback(host) or _is_trusted(upstream, host)):
             raise _foreign("Origin", 403)
     # Only a name can be rebound, and beyond loopback the sidecar's own names are not known.
-    host = headers.get("Host", "")
+    host = headers.get("host", "")
     if _is_foreign_name(host) and _is_loopback(listen_host) and not _is_trusted(upstream, host):
         raise _foreign("Host", 421)
 

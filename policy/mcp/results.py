@@ -13,7 +13,7 @@ from typing import Any
 
 from policy.bodies import jsontext
 from policy.language.scope import reply_values
-from policy.mcp.messages import SESSION_HEADER, ErrorCode, Message, RequestId, round_of
+from policy.mcp.messages import ErrorCode, Message, RequestId, round_of
 from policy.messages import Headers, Reply
 from policy.problems import Code, Problem
 
@@ -44,22 +44,22 @@ def read_response(data: bytes) -> Message | None:
         return None
     if not isinstance(message, dict) or "method" in message:
         return None
-    has_result, has_error = (isinstance(message.get(name), dict) for name in ("result", "error"))
-    return message if has_result != has_error else None
+    has_result = isinstance(message.get("result"), dict)
+    return message if has_result != isinstance(message.get("error"), dict) else None
 
 
 def without_session(headers: Headers) -> Headers:
     """A copy that other clients may get, as a replay or by joining the call."""
     headers = headers.copy()
-    for name in (SESSION_HEADER, "Set-Cookie"):
-        headers.popall(name, None)
+    headers.popall("mcp-session-id", None)
+    headers.popall("set-cookie", None)
     return headers
 
 
 def as_reply(response: Message, headers: Headers, http_status: int = 200) -> Reply:
     headers = without_session(headers)
-    for name in ("Content-Length", "Content-Encoding"):
-        headers.popall(name, None)
+    headers.popall("content-length", None)
+    headers.popall("content-encoding", None)
     result = response.get("result")
     if isinstance(result, dict):
         headers["Content-Type"] = "application/json"

@@ -27,7 +27,7 @@ class OldTransport(NoAnswer):
 
 
 def is_stream(response: Response) -> bool:
-    media_type = response.headers.get("Content-Type", "").lower()
+    media_type = response.headers.get("content-type", "").lower()
     return response.status == 200 and media_type.startswith("text/event-stream")
 
 

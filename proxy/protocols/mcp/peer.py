@@ -4,7 +4,8 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from policy.bodies import encodings, jsontext
 from policy.language.scope import header_field
@@ -31,8 +32,7 @@ _OF_ONE_CALL = ("content-", "effect-", "mcp-method", "mcp-name", "mcp-param-")
 OnEvents = Callable[[bytes], Awaitable[None]]
 
 
-@dataclass(slots=True)
-class Final:
+class Final(Struct):
     """The end of an exchange."""
 
     response: Message | None  # None if the server gave none, as with most HTTP errors
@@ -58,8 +58,7 @@ def pause_s(wanted_ms: object, default_s: float) -> float:
     return max(min(wanted_ms, LONGEST_PAUSE_S * 1000) / 1000, SHORTEST_PAUSE_S)
 
 
-@dataclass(slots=True)
-class Peer:
+class Peer(Struct):
     transport: Transport
     target: str
     headers: Headers
@@ -98,7 +97,8 @@ class Peer:
         response = await self.transport.send(request, repeatable=False)
         try:
             raise_if_asked_to_wait(response)
-            message = (await self.read(response, own_id)).response
+            resumer = None if self.envelope else self
+            message = (await read_final(response, own_id, resumer)).response
             if message and response.status < 300 and message.get("id") not in (own_id, None):
                 message = None  # The server has replayed its reply to another request.
             return response, message
@@ -107,16 +107,6 @@ class Peer:
 
     async def tell(self, method: str, message: Message | None = None) -> None:
         await send_unheeded(self.transport, self.request(method, message))
-
-    async def read(
-        self,
-        response: Response,
-        call_id: RequestId,
-        on_events: OnEvents | None = None,
-        is_resend: bool = False,
-    ) -> Final:
-        resumer = None if self.envelope else self
-        return await read_final(response, call_id, resumer, on_events, is_resend)
 
 
 def peer_of(call: Call, tool_call: ToolCall) -> Peer:
@@ -165,7 +155,7 @@ async def _read_whole(response: Response) -> Final:
                 raise _TooLarge
         body = bytes(held)
     data = body
-    if encoding := ",".join(response.headers.getall("Content-Encoding", ())):
+    if encoding := ",".join(response.headers.getall("content-encoding", ())):
         with suppress(Problem):
             data = encodings.decode(body, encoding, MAX_MESSAGE_BYTES)
     return Final(await offload(len(data), read_response, data), body)

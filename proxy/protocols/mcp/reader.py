@@ -28,7 +28,7 @@ from proxy.calls.relay import Relay
 from proxy.offload import offload
 from proxy.protocols.mcp.client import tools_by_name
 from proxy.protocols.mcp.old_transport import is_stream
-from proxy.protocols.mcp.peer import Final, peer_of
+from proxy.protocols.mcp.peer import Final, peer_of, read_final
 from proxy.protocols.mcp.tasks import follow_task
 from proxy.upstream import NoAnswer, Response
 from proxy.wire.headers import for_caller
@@ -50,21 +50,21 @@ class ToolReader:
         self.stored: Reply | None = None  # the same reply, as contracts and the store see it
 
     async def __call__(self, call: Call, response: Response, relay: Relay) -> Reading:
-        peer = peer_of(call, self.tool_call)
+        tool_call = self.tool_call
         verbatim = Reply(response.status, for_caller(response.headers), b"", response.reason)
         self.verbatim = verbatim
-        final = await peer.read(
-            response, self.tool_call.id, partial(self._relay, relay), is_resend(call)
-        )
-        if final.response and final.response.get("id") != self.tool_call.id:
+        resumer = None if tool_call.is_modern else peer_of(call, tool_call)
+        on_events = partial(self._relay, relay)
+        final = await read_final(response, tool_call.id, resumer, on_events, is_resend(call))
+        if final.response and final.response.get("id") != tool_call.id:
             await self._readdress(final, final.response, is_event=is_stream(response))
         result = final.response and final.response.get("result")
         if result and not call.is_read and (task := task_of(result)):
             await self._relay(relay, final.unsent)
             if relay.answer.done():
                 relay.leave()
-            return judged_task(call, await follow_task(peer, task), verbatim)
-        reading = await judged_with_list(call, self.tool_call, final, verbatim)
+            return judged_task(call, await follow_task(peer_of(call, tool_call), task), verbatim)
+        reading = await judged_with_list(call, tool_call, final, verbatim)
         verbatim.body = reading.tail = final.unsent
         self.stored, self.state = reading.reply, reading.outcome.state
         return reading
@@ -91,7 +91,7 @@ class ToolReader:
 def is_resend(call: Call) -> bool:
     """Whether it follows an attempt that may have happened, whose reply a server may replay."""
     effect = call.progress.effect
-    return effect is not None and any(attempt.ground for attempt in effect.attempts[-1:])
+    return bool(effect and effect.attempts and effect.attempts[-1].ground)
 
 
 def plain_reply(final: Final, head: Reply) -> Reply:
