@@ -17,17 +17,17 @@ from policy.language.interpreter import LENIENT, Functions, Node, is_true
 from policy.language.scope import Scope
 
 
-class NoVerdict(Exception):
+class NoProof(Exception):
     """Why a probe settled nothing, in words that quote neither side."""
 
 
-def verdict(reconcile: Reconcile, scope: Scope) -> State:
-    """`scope` has the `probe`. Raises NoVerdict, or a Problem if a predicate has no truth."""
+def proven_state(reconcile: Reconcile, scope: Scope) -> State:
+    """`scope` has the `probe`. Raises NoProof, or a Problem if a predicate has no truth."""
     if _holds(reconcile.committed, scope):
         return State.COMMITTED
     if reconcile.absent and _holds(reconcile.absent, scope):
         return State.FAILED
-    raise NoVerdict("no predicate holds")
+    raise NoProof("no predicate holds")
 
 
 def _holds(predicate: Expression, scope: Scope) -> bool:
@@ -35,7 +35,7 @@ def _holds(predicate: Expression, scope: Scope) -> bool:
     reads_fields = any(chain[:2] == ("probe", "body") and chain[2:] for chain in predicate.chains)
     # A login page fails `committed`, which must not open the way to an `absent` of "all else".
     if reads_fields and probe["status"] < 300 and not isinstance(probe.get("body"), dict):
-        raise NoVerdict("the reply's body has no fields")
+        raise NoProof("the reply's body has no fields")
     if not predicate.holds(scope):
         return False
     values = {root: scope[root] for root in predicate.roots}
@@ -43,11 +43,11 @@ def _holds(predicate: Expression, scope: Scope) -> bool:
     try:
         if is_true(_Wary(probe.get("body")).visit(tree, values)):
             return True
-    except NoVerdict as doubt:
-        raise NoVerdict(f"`{predicate}` holds only because {doubt}") from None
+    except NoProof as doubt:
+        raise NoProof(f"`{predicate}` holds only because {doubt}") from None
     except (JMESPathError, TypeError):  # on a branch that a missing value had hidden
         pass
-    raise NoVerdict(f"`{predicate}` holds only because a value is missing")
+    raise NoProof(f"`{predicate}` holds only because a value is missing")
 
 
 class _Wary(visitor.TreeInterpreter):
@@ -60,7 +60,7 @@ class _Wary(visitor.TreeInterpreter):
 
     def visit_field(self, node: Node, value: Any) -> Any:
         if not (isinstance(value, dict) and node["value"] in value):
-            raise NoVerdict(f"there is no `{node['value']}`")
+            raise NoProof(f"there is no `{node['value']}`")
         self._fields_found += value is self._body
         return value[node["value"]]
 
@@ -75,7 +75,7 @@ class _Wary(visitor.TreeInterpreter):
         """`a || b` is how a contract says that `a` is optional."""
         try:
             first = self.visit(node["children"][0], value)
-        except NoVerdict:
+        except NoProof:
             first = None
         return first if is_true(first) else self.visit(node["children"][1], value)
 
@@ -89,7 +89,7 @@ class _Wary(visitor.TreeInterpreter):
         before = self._fields_found
         try:
             return is_true(self.visit(node, value)) and self._fields_found > before
-        except NoVerdict:
+        except NoProof:
             return False
 
     def visit_index(self, node: Node, value: Any) -> Any:
@@ -116,4 +116,4 @@ class _Wary(visitor.TreeInterpreter):
 
 def _need(kind: type, value: Any) -> None:
     if not isinstance(value, kind):
-        raise NoVerdict(f"there is no {'list' if kind is list else 'object'} where it expects one")
+        raise NoProof(f"there is no {'list' if kind is list else 'object'} where it expects one")

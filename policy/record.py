@@ -55,7 +55,7 @@ class Event(Stored):
     decision_id: str | None = None  # by which a repeat of that operator's decision is known
 
 
-class AttemptRecord(Stored):
+class AttemptRecord(Stored, rename={"awaited_round": "paused"}):
     sequence: int
     state: State
     sent_at: int
@@ -65,7 +65,7 @@ class AttemptRecord(Stored):
     status: int | None = None
     next: Next | None = None
     resolved: bool = False  # its state is a probe's or an operator's word
-    paused: str | None = None  # the round that the tool waits for
+    awaited_round: str | None = None  # The tool waits for this input. Its stored name is released.
     ground: Ground | None = None  # if it is a resend
     receipts: list[str] = []  # as the tool got them
     reversed: bool = False  # recording its reply found a reversal

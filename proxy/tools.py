@@ -24,9 +24,10 @@ def outgoing(request: Request) -> Request:
     return Request(request.method, request.target, headers, request.body)
 
 
-def http_transport(
+def make_transport(
     upstream: Upstream, outer: OuterProxy | None = None, usual_tls: ssl.SSLContext | None = None
 ) -> Transport:
+    """The one place that chooses how an upstream's URL is reached."""
     files = upstream.tls
     try:
         tls = tls_context(files.ca, files.cert, files.key) if files else usual_tls
@@ -74,7 +75,7 @@ class Tool:
 
     def __init__(self, upstream: Upstream, transport: Transport | None = None) -> None:
         self.name, self.prefix, self.host = upstream.name, upstream.prefix, upstream.host
-        self.transport = transport or http_transport(upstream)
+        self.transport = transport or make_transport(upstream)
         self.rewriter = Rewriter(
             upstream.url, upstream.prefix, preserve_host=upstream.preserve_host
         )

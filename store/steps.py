@@ -46,7 +46,7 @@ class Admission(Stored, rename={"try_number": "try"}):
     stop_before_sent: bool = False  # the call has no capacity permit yet
     shed: bool = False  # nor a place in the line for one, so it is refused unless it is a repeat
     stamp_ms: int | None = None  # for how long a read wants to tell whether it is stale
-    continues: str | None = None  # its round: "first", or what an attempt was `paused` for
+    continues: str | None = None  # its round: "first", or an attempt's `awaited_round`
     age_us: int = 0  # under `checked`, how long ago the call reached the sidecar
     has_probed: bool = False  # the unknown effect that it repeats
     defer: bool = False  # leave the effect for a worker to deliver
@@ -99,7 +99,7 @@ class Ending(Stored):
     reply_lost: bool = False  # the status is a 5xx that stands in for the tool's own reply
     retry_after_ms: int | None = None  # how long the tool wants the next attempt to wait
     next: Next | None = None
-    paused: str | None = None
+    awaited_round: str | None = None
     cause: str | None = None
     delivery: Delivery | None = None  # if it is known already, which saves the step `answered`
     digest: str | None = None

@@ -86,15 +86,16 @@ def judge(
     """How the rule stands. `unverified` holds the ids of effects whose replies did not pass."""
     members = {expected.name: own_member(group, expected.name) for expected in intent.members}
     # A call that was never tried may only have been held up by the one that is in doubt.
-    hangs = any(member and is_in_doubt(member.effect) for member in members.values())
+    any_in_doubt = any(member and is_in_doubt(member.effect) for member in members.values())
 
     def standing(member: Member | None) -> Standing:
         if member is None:
-            return "open" if hangs or more_may_come else "lost"
+            return "open" if any_in_doubt or more_may_come else "lost"
         effect = member.effect
         if effect.state is State.COMMITTED:
             return "lost" if effect.undoing or effect.id in unverified else "counted"
-        return "open" if not effect.state.settled or (hangs and not effect.attempts) else "lost"
+        may_be_held_up = any_in_doubt and not effect.attempts
+        return "open" if may_be_held_up or not effect.state.settled else "lost"
 
     def is_required(member: Member) -> bool:
         return group.membership(member).required or member.effect.terms.route in intent.must_include

@@ -13,7 +13,7 @@ from policy.mcp.messages import RESERVED_META, Message, ToolCall, round_of
 
 _STATE = "effectgate-approval"
 _SHOWN_CHARACTERS = 2000
-_VERDICTS: dict[str, Literal["approved", "denied"]] = {"accept": "approved", "decline": "denied"}
+_DECISIONS: dict[str, Literal["approved", "denied"]] = {"accept": "approved", "decline": "denied"}
 
 APPROVAL_ROUND = round_of({"requestState": _STATE})
 
@@ -78,6 +78,6 @@ def take_answer(call: Message) -> tuple[str, Any]:
     return next(iter(answers.items()), ("", None)) if isinstance(answers, dict) else ("", None)
 
 
-def verdict(result: Any) -> Literal["approved", "denied"] | None:
+def decision(result: Any) -> Literal["approved", "denied"] | None:
     """None if the user dismissed the question, or the client failed to put it."""
-    return _VERDICTS.get(str(result.get("action"))) if isinstance(result, dict) else None
+    return _DECISIONS.get(str(result.get("action"))) if isinstance(result, dict) else None

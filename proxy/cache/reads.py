@@ -158,7 +158,7 @@ class Cache:
         """Returns what those who joined the read may have, which can be more than is kept."""
         route, reply = call.plan.route, reading.reply
         is_shareable = caching.is_shareable_result if call.plan.scope.tool else caching.is_shareable
-        if not reading.whole or reading.paused or not is_shareable(reply):
+        if not reading.whole or reading.awaited_round or not is_shareable(reply):
             self._replies.drop(key)
             return None
         assert route.cache is not None

@@ -28,7 +28,7 @@ class Reading(Struct):
     reply: Reply
     whole: bool = True  # `reply.body` is all of the body, so it can be replayed
     tail: bytes = b""  # the end of a relayed stream, held back until the outcome is stored
-    paused: str | None = None  # not finished: the round that the tool waits for
+    awaited_round: str | None = None  # The tool has not finished, and waits for this input.
     is_answer: bool = False  # although unknown, it does not make a twin a retry
     keeps_connection: bool = False  # the reader has taken it over, and will close it
     observed_at_ms: int | None = None  # of a reply that the cache holds

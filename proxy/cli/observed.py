@@ -7,7 +7,7 @@ from proxy.cli.common import fail
 from proxy.cli.option_groups import with_option_groups
 from proxy.cli.terminal import AsJson, print_json, print_table
 
-_VERDICTS = {
+_WOULD_HAVE = {
     "replay": "replayed",
     "refuse": "refused",
     "hold": "held",
@@ -26,7 +26,7 @@ def observed(as_json: AsJson = False, *, admin: AdminOptions) -> None:
         return print_json(report)
     items = report["items"]
     rows = (
-        (f"{i['upstream']}/{i['route']}", _VERDICTS[i["would"]], i["reason"], f"{i['calls']:,}")
+        (f"{i['upstream']}/{i['route']}", _WOULD_HAVE[i["would"]], i["reason"], f"{i['calls']:,}")
         for i in items
         if i["would"] != "send"
     )

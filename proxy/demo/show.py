@@ -49,8 +49,8 @@ def _print_results(console: Console, results: list[tuple[Result, Result]]) -> No
     marks = "x+" if console.options.ascii_only else "✗✓"
 
     def side(label: str, result: Result) -> Text:
-        verdict = f"{marks[result.right]} {result.text}"
-        return Text.assemble((label, "dim"), (verdict, _COLOURS[result.right]))
+        marked = f"{marks[result.right]} {result.text}"
+        return Text.assemble((label, "dim"), (marked, _COLOURS[result.right]))
 
     for scene, (direct, guarded) in zip(SCENES, results, strict=True):
         sides = Table.grid(Column(ratio=1), Column(ratio=1), expand=True)

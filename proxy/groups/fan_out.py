@@ -42,7 +42,7 @@ class _Leg:
     call: Call | None = None
     task: asyncio.Task[None] | None = None
     committed: bool = False
-    hangs: bool = False  # it is in doubt, or is held up by a call that is
+    is_undecided: bool = False  # it is in doubt, or is held up by a call that is
     holds_on: bool = False  # its resources may stay out of reach for long
 
 
@@ -185,7 +185,7 @@ class FanOut:
         effect = leg.branch.effect
         if leg.committed and effect and effect.id not in self._group_run.replies.unverified:
             return "counted"
-        return "open" if leg.hangs else "lost"
+        return "open" if leg.is_undecided else "lost"
 
     def _withdraw(self, cause: str, *, spare_sent_writes: bool = False) -> None:
         for name, leg in self._by_name.items():
@@ -236,7 +236,7 @@ class FanOut:
             for problem in (problem for problem in found if problem.code is code):
                 leg.holds_on = any(other.code is Code.RESOURCE_BUSY for other in found)
                 if not (is_read and code is Code.RESOURCE_BUSY):  # reads pass an unknown write
-                    leg.hangs = code is not Code.DEPENDENCY_FAILED
+                    leg.is_undecided = code is not Code.DEPENDENCY_FAILED
                     raise Problem(code, problem.cause, blocked_by=problem.blocked_by)
 
     def _obstacle(self, wait: Wait) -> Problem | None:
@@ -246,10 +246,10 @@ class FanOut:
             code, blocking = Code.RESOURCE_BUSY, [leg for leg in legs if leg.holds_on]
         elif demands and any(leg.committed for leg in legs):
             return None
-        elif demands and not any(leg.hangs for leg in legs):
+        elif demands and not any(leg.is_undecided for leg in legs):
             code, blocking = Code.DEPENDENCY_FAILED, legs
         else:
-            code, blocking = Code.DEPENDENCY_PENDING, [leg for leg in legs if leg.hangs]
+            code, blocking = Code.DEPENDENCY_PENDING, [leg for leg in legs if leg.is_undecided]
         names = [leg.draft.posted.name for leg in blocking[:MAX_NAMES_SHOWN]]
         return (
             Problem(code, f"{KINDS[code].title}: {', '.join(names)}.", blocked_by=names)
@@ -315,8 +315,8 @@ class FanOut:
             effect, reply, whole=reply is not None and len(reply.body) <= limit
         )
         leg.committed = effect.state is State.COMMITTED and not effect.undoing
-        leg.hangs = is_in_doubt(effect)
-        leg.holds_on = leg.hangs and effect.holds
+        leg.is_undecided = is_in_doubt(effect)
+        leg.holds_on = leg.is_undecided and effect.holds
 
 
 def _is_another(effect: Effect, answered: Effect, call: Call) -> bool:

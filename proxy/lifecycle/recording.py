@@ -135,7 +135,7 @@ def _leaves_in_doubt(attempt: Attempt, reading: Reading) -> bool:
 def _with_reply(attempt: Attempt, effect: Effect, reading: Reading) -> Ending:
     call, outcome, terms = attempt.call, reading.outcome, attempt.call.plan.terms
     ending = Ending(effect.id, effect.attempts[-1].sequence, outcome.state, call.progress.token)
-    ending.live, ending.paused = outcome.live, reading.paused
+    ending.live, ending.awaited_round = outcome.live, reading.awaited_round
     ending.status, ending.next = reading.reply.status, outcome.next
     if outcome.state is not COMMITTED:
         ending.reply_lost = reading.reply.status >= 500 and not outcome.is_tools_error

@@ -14,7 +14,7 @@ from policy.language.scope import Scope, header_field, reply_values
 from policy.mcp.messages import FIRST_ROUND
 from policy.messages import Headers, Reply, Request
 from policy.problems import Problem
-from policy.proof import NoVerdict, verdict
+from policy.proof import NoProof, proven_state
 from policy.record import Effect
 from proxy.calls import evidence
 from proxy.calls.sealed_request import SealedRequest, unseal
@@ -49,7 +49,7 @@ class _Lane:
             async with asyncio.timeout(self._moved_s + STALLED_S - monotonic()):
                 await self._places.acquire()
         except TimeoutError:
-            raise NoVerdict("the tool has yet to answer earlier probes") from None
+            raise NoProof("the tool has yet to answer earlier probes") from None
         self._moved_s = monotonic()
         try:
             yield
@@ -115,11 +115,11 @@ class Prober:
             async with self._lanes[asked.name].place() if routine else nullcontext():
                 reply = await _ask(asked, sealed.render(reconcile), route.timeout)
             scope = sealed.scope.extended(probe=reply_values(reply))
-            state = verdict(reconcile, scope)
+            state = proven_state(reconcile, scope)
             _check_rounds(effect, state)
             if state is State.FAILED:
                 _check_absence(reply, scope, effect, reconcile, own)
-        except (NoVerdict, Problem, NotSent, NoAnswer) as failure:
+        except (NoProof, Problem, NotSent, NoAnswer) as failure:
             line |= {"outcome": State.UNKNOWN, "reason": str(failure)}
             wait_s = wait_asked_s(failure)
         else:
@@ -161,10 +161,10 @@ class Prober:
 def _check_rounds(effect: Effect, found: State) -> None:
     """An MCP tool may work before it asks a question, and a probe cannot tell the rounds apart."""
     rounds = [attempt for attempt in effect.attempts if attempt.state is not State.FAILED]
-    asked = [attempt.paused not in (None, FIRST_ROUND) for attempt in rounds]
+    asked = [attempt.awaited_round not in (None, FIRST_ROUND) for attempt in rounds]
     is_waiting = any(asked[-1:])
     if is_waiting or (any(asked) and found is State.FAILED):
-        raise NoVerdict("the tool asked a question, so a part of its work may be done")
+        raise NoProof("the tool asked a question, so a part of its work may be done")
 
 
 async def _ask(tool: Tool, request: Request, timeout_s: float) -> Reply:
@@ -177,37 +177,37 @@ async def _ask(tool: Tool, request: Request, timeout_s: float) -> Reply:
                 if response.status not in (404, 410):
                     raise_if_asked_to_wait(response)
                 if response.status >= 400 and gateways.written_by_gateway(response.headers):
-                    raise NoVerdict(f"a gateway answered {response.status} in the tool's place")
+                    raise NoProof(f"a gateway answered {response.status} in the tool's place")
                 if not (200 <= response.status < 300 or response.status in (404, 410)):
-                    raise NoVerdict(f"the tool answered {response.status}")
+                    raise NoProof(f"the tool answered {response.status}")
                 reply = await dialect.read_probe(prepared, response)
             finally:
                 response.close()
     except TimeoutError:
-        raise NoVerdict(f"no reply came in {timeout_s:g} s") from None
+        raise NoProof(f"no reply came in {timeout_s:g} s") from None
     if reply is None:
-        raise NoVerdict("the reply is too large, or is no result")
+        raise NoProof("the reply is too large, or is no result")
     return reply
 
 
 def _check_absence(
     reply: Reply, scope: Scope, effect: Effect, reconcile: Reconcile, own: Tool
 ) -> None:
-    """Raises NoVerdict if the probe could have missed an effect that did happen."""
+    """Raises NoProof if the probe could have missed an effect that did happen."""
     if gateways.served_from_cache(reply.headers):
-        raise NoVerdict("it is absent from a cached reply, which may be older than the effect")
+        raise NoProof("it is absent from a cached reply, which may be older than the effect")
     terms, chains = effect.terms, reconcile.chains
     key_header = header_field(own.upstream.key_header or "")
     names = [name for name in (key_header, "idempotency_key") if ("header", name) in chains]
     if names and terms.tool_key not in (scope["header"].get(name) for name in names):
-        raise NoVerdict("it is absent under the caller's key, but the tool got another")
+        raise NoProof("it is absent under the caller's key, but the tool got another")
     if ("effect", "key") in chains and _is_unknown_under_old_key(effect):
-        raise NoVerdict("it is absent under its new key, but may have happened under the old one")
+        raise NoProof("it is absent under its new key, but may have happened under the old one")
     # Under `keyed`, the tool answers every attempt about the same work.
     earlier = effect.attempts[:-1] if terms.resend != "keyed" else []
-    in_doubt = any(each.state is State.UNKNOWN and not each.paused for each in earlier)
+    in_doubt = any(each.state is State.UNKNOWN and not each.awaited_round for each in earlier)
     if in_doubt and "response" in reconcile.roots:
-        raise NoVerdict("its latest attempt is absent, but an earlier one may have happened")
+        raise NoProof("its latest attempt is absent, but an earlier one may have happened")
 
 
 def _is_unknown_under_old_key(effect: Effect) -> bool:

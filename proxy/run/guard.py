@@ -31,7 +31,7 @@ from proxy.run.options import Options
 from proxy.run.summary import OpenWrites, describe, still_open
 from proxy.sidecar import Sidecar
 from proxy.telemetry.log import capture_libraries, finish_log
-from proxy.tools import http_transport
+from proxy.tools import make_transport
 from proxy.wire import Listener
 from store.connection import StoreRefused
 
@@ -105,7 +105,7 @@ class _Run:
     ) -> tuple[ForwardPort, dict[str, str]]:
         config, egress = self._config, self._network.egress()
         transports = {
-            name: http_transport(
+            name: make_transport(
                 each, egress.outer_proxy(each.url.partition(":")[0], Site.of(each.url)), egress.tls
             )
             for name, each in config.upstreams.items()

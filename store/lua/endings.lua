@@ -12,7 +12,8 @@ local Endings = {}
 local function close(effect, attempt, ending)
   local is_ruled_out = attempt.resolved and attempt.state == 'failed'
   effect:close_attempt(attempt, ending.live and not is_ruled_out)
-  attempt.recorded, attempt.status, attempt.paused = true, ending.status, ending.paused
+  attempt.recorded, attempt.status = true, ending.status
+  attempt.paused = ending.awaited_round -- This name is part of the store's format.
   attempt.ended_at = now -- a resolution may have closed the attempt before its reply came
   attempt.receipts = ending.receipts
   attempt.is_tools_error = (ending.status or 0) >= 500 and not ending.reply_lost or nil

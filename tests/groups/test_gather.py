@@ -224,7 +224,7 @@ async def test_a_workflow_brings_its_rules(gate, tool, uid):
     assert (await trace(gate, uid))["workflow"] == "checkout"
 
 
-async def test_a_rule_hangs_on_an_unknown_member_and_so_do_its_dependents(gate, tool, uid):
+async def test_an_unknown_member_leaves_its_rule_and_its_dependents_undecided(gate, tool, uid):
     slow = tool.hold("/slow")
     calls = call("slow", "POST /slow"), call("email", "POST /email", "slow")
     done = await result(batch(gate, uid, *calls))

@@ -223,7 +223,7 @@ async def test_a_failed_batch_is_undone_once(gate, link, tool, uid, step, when):
 
 @pytest.mark.extended
 async def test_a_workers_own_error_while_it_records_frees_the_lock(sidecars, tool, tmp_path):
-    line = "    ending.live, ending.paused = outcome.live, reading.paused\n"
+    line = "    ending.live, ending.awaited_round = outcome.live, reading.awaited_round\n"
     fault = "    assert reading.reply.status != 201\n"
     env = altered_product(tmp_path, "proxy/lifecycle/recording.py", line, fault + line)
     gate = await sidecars.start(CONFIG, env=env)

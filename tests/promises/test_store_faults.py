@@ -129,7 +129,7 @@ async def test_a_lost_reply_to_an_outcome_changes_nothing(link, tool, charge):
     assert (link.lost, tool.paths) == (lost + 1, ["/charges/a", "/charges/b"])
 
 
-async def test_an_admission_that_reaches_the_store_late_is_void(link, tool, charge):
+async def test_an_admission_that_reaches_the_store_late_does_nothing(link, tool, charge):
     link.black_hole()
     assert (await charge("a")).code == "store_unavailable"
 

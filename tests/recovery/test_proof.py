@@ -7,7 +7,7 @@ import pytest
 from policy.config import Reconcile
 from policy.language.scope import Scope
 from policy.problems import Problem
-from policy.proof import NoVerdict, verdict
+from policy.proof import NoProof, proven_state
 
 # committed, absent, a body that shows the effect, and one that shows its absence
 CONTRACTS = [
@@ -34,8 +34,8 @@ NONSENSE = ["<html>Sign in</html>", None, {}, {"error": "slow down"}, {"data": N
 def judged(committed, absent, body, status=200):
     reconcile = Reconcile(call="GET /", committed=committed, absent=absent)
     scope = Scope.from_values({"probe": {"status": status, "header": {}, "body": body}})
-    with suppress(NoVerdict, Problem):
-        return verdict(reconcile, scope)
+    with suppress(NoProof, Problem):
+        return proven_state(reconcile, scope)
     return "unknown"
 
 

@@ -209,7 +209,7 @@ async def test_a_forced_failure_that_is_repeated_does_not_fall_on_a_late_success
     assert (await operator.resolve(effect_id, "failed")).json["state"] == "failed"
 
 
-async def test_a_ruling_on_an_unknown_does_not_fall_on_a_late_success(gate, tool, operator, uid):
+async def test_a_decision_on_an_unknown_does_not_apply_to_a_late_success(gate, tool, operator, uid):
     """As the console sends it, for a row that was ticked before somebody forced it."""
     effect_id, straggler = await operator.straggle(uid)
     decision = {"ids": effect_id, "state": "failed", "only_unknown": True}

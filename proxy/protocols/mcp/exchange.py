@@ -138,7 +138,7 @@ class Exchange(ToolCaller):
     async def respond(self, call: Call, answer: Answer) -> None:
         if self._is_cancelled:
             raise NotReceived
-        await self._ask_again_if_paused(call, answer)
+        await self._repeat_open_question(call, answer)
         reply = await self._present(call, answer)
         annotate(reply.headers, call, answer)
         try:

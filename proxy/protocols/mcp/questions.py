@@ -1,4 +1,4 @@
-"""A client that starts a paused call afresh, or answers an earlier round, gets the open question.
+"""A client that restarts an unfinished call, or answers an earlier round, gets the open question.
 
 Sending the call again could repeat what the tool did before it asked, and a refusal would leave a
 client that lost or dropped the question with no way to go on.
@@ -16,7 +16,7 @@ from store.ledger import Ledger
 async def open_question(ledger: Ledger, call: Call) -> Reply | None:
     """The stored `input_required`, if this call's answer to it would be sent."""
     effect, terms = call.progress.effect, call.plan.terms
-    if not (effect and effect.attempts and effect.attempts[-1].paused):
+    if not (effect and effect.attempts and effect.attempts[-1].awaited_round):
         return None
     first = effect.terms
     is_same_request = (terms.fingerprint, terms.credential) == (first.fingerprint, first.credential)

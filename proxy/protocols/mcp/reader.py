@@ -107,7 +107,7 @@ def judged(call: Call, final: Final, head: Reply) -> Reading:
     reply, response = plain_reply(final, head), final.response
     if response and head.status < 300 and reply.status != 200:
         if reply.status in (UNFINISHED, CUT_SHORT):
-            return Reading(_IN_DOUBT, reply, paused=awaited(response, call.continues))
+            return Reading(_IN_DOUBT, reply, awaited_round=awaited(response, call.continues))
         if is_refusal(response, is_modern=is_modern(call.request.headers)):
             reply.status = 400
     is_tools_own = reply.status != 200 and _may_come_from_tool(call, response, head.status)

@@ -12,7 +12,7 @@ from policy.plan import Planner
 from policy.resend.conversations import Listing
 from proxy.protocols.mcp.catalogue import Catalogue
 from proxy.protocols.mcp.client import endpoint_target
-from proxy.tools import Tool, http_transport
+from proxy.tools import Tool, make_transport
 from proxy.upstream import Transport
 from proxy.wire import Inbound
 from proxy.wire.urls import Rewriter
@@ -73,4 +73,4 @@ class McpServer:
     @cached_property
     def _root_transport(self) -> Transport:
         upstream = self.tool.upstream
-        return http_transport(upstream.model_copy(update={"url": urljoin(upstream.url, "/")}))
+        return make_transport(upstream.model_copy(update={"url": urljoin(upstream.url, "/")}))

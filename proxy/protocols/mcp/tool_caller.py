@@ -153,7 +153,7 @@ class ToolCaller(ABC):
         release_if_large(scope, tool_call)
         return call
 
-    async def _ask_again_if_paused(self, call: Call, answer: Answer) -> None:
+    async def _repeat_open_question(self, call: Call, answer: Answer) -> None:
         """Turns a refusal into the question that the tool or an approval waits on, if any."""
         is_pending = answer.problem and answer.problem.code is Code.APPROVAL_PENDING
         if is_pending and self._asked_about and self._tool_call.is_modern:

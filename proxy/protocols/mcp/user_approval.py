@@ -23,12 +23,12 @@ from store.ledger import Ledger
 
 async def record_answer(ledger: Ledger, approval_id: str, result: Any) -> bool:
     """False if the user gave no decision. The request then goes to the operators."""
-    verdict = elicitation.verdict(result)
+    decision = elicitation.decision(result)
     try:
-        await decide(ledger, ApprovalDecision(approval_id, verdict, by="the user", is_users=True))
+        await decide(ledger, ApprovalDecision(approval_id, decision, by="the user", is_users=True))
     except StoreUnavailable as failure:
         raise refusals.store_down(failure) from None
-    return verdict is not None
+    return decision is not None
 
 
 def without_answer(request: Request) -> tuple[Request, str, Any]:

@@ -143,7 +143,7 @@ class StdioCaller(ToolCaller):
         await self._client.send(refusal(problem, self.id))
 
     async def respond(self, call: Call, answer: Answer) -> None:
-        await self._ask_again_if_paused(call, answer)
+        await self._repeat_open_question(call, answer)
         client, reply = self._client, answer.reply
         if answer.rest:  # It is a task's handle, and the attempt goes on to follow the task.
             async for line in answer.rest:
