@@ -6,7 +6,7 @@ from mcp.server.mcpserver import MCPServer
 
 from tests.mcp.hosting import Host
 from tests.mcp.shop import connect, problem
-from tests.mcp.wire import call, done, error, response
+from tests.mcp.wire import STREAM, call, done, error, event, progress, response
 
 CONFIG = """
 upstreams:
@@ -81,6 +81,33 @@ async def test_a_code_alone_frees_a_retry_only_where_it_is_reserved(
     for _ in range(2):
         await call(gate, "pay", {"order": uid}, session=uid if era == "legacy" else None)
     assert calls(tool) == runs
+
+
+STRAY = event(error(-32700, id=None))
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.parametrize(
+    ("stream", "state"),
+    [
+        (event(progress()) + STRAY + event(done()), "committed"),
+        (STRAY + event(done()), "committed"),
+        (event(progress()) + STRAY, "unknown"),
+        (STRAY + event(progress()), "unknown"),
+        (b": hello\n\n" + STRAY, "failed"),
+    ],
+    ids=["between", "before the result", "after progress", "before progress", "alone"],
+)
+async def test_an_error_with_no_id_is_a_refusal_only_if_its_stream_has_nothing_else(
+    gate, tool, uid, era, stream, state
+):
+    tool.serve("", lambda arrival: arrival.answer(body=stream, headers=STREAM))
+    session = uid if era == "legacy" else None
+    first = await call(gate, "pay", {"order": uid}, session=session)
+    await gate.until_state(first.id, state)
+    await call(gate, "pay", {"order": uid}, session=session)
+    assert first.body.startswith(stream)
+    assert calls(tool) == (2 if state == "failed" else 1)
 
 
 @pytest.mark.parametrize(("name", "runs"), [("pay", 2), ("wary", 1)])

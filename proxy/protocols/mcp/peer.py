@@ -168,6 +168,7 @@ class _Stream:
         self._call_id, self._on_events = call_id, on_events
         self._last_event_id = ""
         self._retry_ms: int | None = None
+        self._events_seen = 0  # Those with neither data nor an id do not count.
 
     async def follow(self, response: Response, resumer: Peer | None, is_resend: bool) -> Final:
         while True:
@@ -181,12 +182,8 @@ class _Stream:
             response, is_resend = await self._resume(resumer), False
 
     async def _read(self, response: Response, *, may_be_replay: bool) -> Final:
-        """A replay ends with the response to an earlier attempt, which had another id.
-
-        Old servers share a stream between requests, so such a response counts only as the last.
-        """
         splitter = Splitter()
-        replay: Final | None = None
+        held: Final | None = None
         while piece := await response.read():
             events = splitter.feed(piece)
             if len(splitter.unfinished) > MAX_MESSAGE_BYTES:
@@ -196,24 +193,39 @@ class _Stream:
                     raise OldTransport
                 data = event.data
                 message = await offload(len(data), read_response, data) if data else None
-                if replay and data:
+                if held and data:
                     if self._on_events:
-                        await self._on_events(replay.unsent)
-                    replay = None
-                if message and message.get("id") in (self._call_id, None):
+                        await self._on_events(held.unsent)
+                    held = None
+                self._events_seen += bool(data or event.id)
+                if message and self._is_own(message):
                     unsent = b"".join([event.raw for event in events[index:]])
                     return Final(message, unsent + splitter.unfinished + await _end_of(response))
                 if event.id is not None:
                     self._last_event_id = event.id
                 if event.retry_ms is not None:
                     self._retry_ms = event.retry_ms
-                if may_be_replay and message and may_answer_call(message):
-                    replay = Final(message, event.raw)
+                if message and self._counts_if_last(message, may_be_replay=may_be_replay):
+                    held = Final(message, event.raw)
                 elif self._on_events:
                     await self._on_events(event.raw)
-        if replay:
-            return replay
+        if held:
+            return held
         raise NoAnswer("http_response_incomplete", "its stream ended with no result")
+
+    def _is_own(self, response: Message) -> bool:
+        answered = response.get("id")
+        return answered == self._call_id or (answered is None and "error" not in response)
+
+    def _counts_if_last(self, response: Message, *, may_be_replay: bool) -> bool:
+        """Old servers share a stream between requests, so this response may be another's.
+
+        A replay ends with the response to an earlier attempt, which had another id. An error with
+        no id can be a refusal only if the server has shown no sign of work.
+        """
+        if response.get("id") is None:
+            return self._events_seen == 1
+        return may_be_replay and may_answer_call(response)
 
     async def _resume(self, peer: Peer) -> Response:
         request = peer.request("GET")
