@@ -82,7 +82,9 @@ def read_content(body: Body, headers: Headers) -> Content:
     says_json = media_type.endswith(("/json", "+json"))
     if says_json or data.lstrip(b" \t\r\n\xef\xbb\xbf").startswith((b"{", b"[")):
         try:
-            return Content("json", jsontext.loads(data))
+            value = jsontext.loads(data)
+            jsontext.check_label(content_type)
+            return Content("json", value)
         except jsontext.JsonError as error:
             if says_json or not isinstance(error, jsontext.NotJson):
                 raise Problem(Code.INVALID_REQUEST, f"The body {error}.") from None

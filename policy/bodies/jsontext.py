@@ -1,6 +1,7 @@
 """JSON that keeps each number as it was written, and refuses what readers could disagree on."""
 
 import json
+import re
 from typing import Any, Self
 
 import msgspec
@@ -114,6 +115,12 @@ def loads(data: str | bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     except ValueError:
         raise JsonError("has a number with too many digits") from None
     raise JsonError(f"is nested more than {max_depth} levels deep")
+
+
+def check_label(content_type: str) -> None:
+    """Express obeys `charset=utf-7`, under which plain ASCII can say something else to the tool."""
+    if "7" in content_type and "utf7" in re.sub(r"[\W_]", "", content_type.lower()):
+        raise JsonError("is labelled UTF-7, but JSON must be UTF-8")
 
 
 def _as_written(value: Any) -> msgspec.Raw:

@@ -98,6 +98,7 @@ def read_message(body: Body, headers: Headers, limit_bytes: int) -> Message:
     if "content-encoding" in headers:
         data = encodings.decode(data, ",".join(headers.getall("Content-Encoding")), limit_bytes)
     try:
+        jsontext.check_label(",".join(headers.getall("content-type", ())))
         value = jsontext.loads(data)
     except jsontext.JsonError as error:
         raise Rejected(ErrorCode.PARSE, f"The body {error}.") from None

@@ -37,6 +37,7 @@ def _answers(tool):
         (json.dumps(PAY).encode("utf-16"), {}, -32700),
         (json.dumps(PAY).encode()[:-1] + b',"method":"ping"}', {}, -32700),
         (b"[" * 2000 + b"]" * 2000, {}, -32700),
+        (PAY | {"method": "tools+AC8-call"}, {"Content-Type": "a/json; charset=UTF-7"}, -32700),
         ([], {}, -32600),
         ("tools/call", {}, -32600),
         ([PING, PAY], {}, -32600),
@@ -84,6 +85,13 @@ async def test_a_call_is_guarded_however_it_is_spelled(gate, tool, uid):
         assert (await repeat).replayed
     assert code(await gate.post("/elsewhere", body=body)) == "already_done"
     assert len(tool.ledger) == 1
+
+
+async def test_a_server_gets_no_bom(gate, tool, uid):
+    for sent in (PING, message("pay", {"order": uid})):
+        body = json.dumps(sent).encode()
+        await gate.post("/", body=b"\xef\xbb\xbf" + body)
+        assert tool.ledger[-1].body == body
 
 
 async def test_everything_else_passes_through_even_with_unmatched_deny(gate, tool):

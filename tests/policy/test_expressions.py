@@ -84,6 +84,7 @@ def test_json_is_read_under_any_label_and_after_a_bom(headers):
         ('{"id": 1, "\\u0069d": 2}', FORM, "repeats a key"),
         ('{"id": hunter2}', JSON, "not valid JSON"),
         (b'{"id": "\xff"}', JSON, "UTF-8"),
+        ('{"id": "+AGE-"}', {"Content-Type": 'application/json; charset="utf_7"'}, "UTF-7"),
         ("[" * 129 + "]" * 129, JSON, "nested"),
         ("[" * 100_000, JSON, "nested"),
         ('{"id": %s}' % ("9" * 5000), JSON, "digits"),

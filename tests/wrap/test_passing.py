@@ -59,6 +59,12 @@ async def test_a_refused_message_fails_the_request_that_it_belongs_to(connect, s
     assert "repeats a key" in json.loads(text_of(await client.result(call)))["error"]["message"]
 
 
+async def test_a_line_that_starts_with_a_bom_is_answered(connect, server):
+    client = await connect()
+    client.write(b"\xef\xbb\xbf" + line_of(id="a", method="tools/list"))
+    assert "result" in await client.response("a")
+
+
 async def test_a_line_that_is_no_message_gets_an_error(connect, server):
     client = await connect()
     client.write(b"hello\n" + line_of(id="a", method="tools/call", params={}))

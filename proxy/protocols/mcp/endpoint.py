@@ -1,5 +1,6 @@
 """Sorts the requests to an MCP upstream into tool calls, cancels, and what passes through."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from functools import partial
 
@@ -33,6 +34,7 @@ from proxy.telemetry.log import log
 from proxy.tools import outgoing
 from proxy.upstream import Response
 from proxy.wire import Inbound
+from proxy.wire.signed import signed_fields
 from store.store import Store
 
 
@@ -51,6 +53,9 @@ class McpEndpoint:
             server.check_origin(inbound)
             limit_bytes = server.largest_body()
             body = await inbound.read_body(limit_bytes)
+            if body.data.startswith(BOM_UTF8) and not signed_fields(headers, target):
+                # The Python SDK's error for a BOM would leave a call that never ran as unknown.
+                body = Body(body.data.removeprefix(BOM_UTF8))
             if inbound.method == "POST" or body.size:
                 size = decoded_size(body, headers)
                 message, tool_call = await offload(size, _read, body, headers, limit_bytes)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
@@ -82,6 +83,7 @@ class Session:
             self._answer_for_client(asked, "the client has gone")
 
     async def _from_client(self, line: bytes) -> None:
+        line = line.removeprefix(BOM_UTF8)  # A server may drop a line that has one, in silence.
         try:
             message, tool_call = await offload(len(line), _read_from_client, line)
         except Rejected as rejected:
