@@ -13,6 +13,7 @@ from store.shards import Shard
 
 # A full run leaves at once, so that the store works on it while the worker prepares the next.
 # With more shares, the worker is more often left waiting for the store; with fewer, less is shared.
+# The number was tuned for 32 connections.
 MAX_SHARES = 11
 
 T = TypeVar("T")
