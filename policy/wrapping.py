@@ -45,7 +45,8 @@ _NAMES_DATA = re.compile(
 _NAMES_SURROUNDINGS = re.compile(
     r"SESSION|^(PWD|(VIRTUAL|CONDA_DEFAULT|BASH)_ENV)$"
     r"|^(GITHUB|GITEA|FORGEJO)_ENV$"  # a file that a CI job makes anew for each step
-    r"|^(ITERM2?|KONSOLE|WT|VSCODE|GEMINI_CLI_IDE|npm_(package|lifecycle))_"
+    r"|^(ITERM2?|KITTY|KONSOLE|WT|VSCODE|npm_(package|lifecycle))_"
+    r"|^(GEMINI_CLI_IDE|CLAUDE_CODE_MESSAGING)_"
 )
 
 

@@ -44,6 +44,7 @@ def test_identity_follows_what_says_whose_data_it_is():
         return server_identity(command, folder, environ)
 
     assert identity() == identity(TERM="x", SSH_AUTH_SOCK="/s", CLAUDE_CODE_SESSION_ID="1")
+    assert identity() == identity(KITTY_PUBLIC_KEY="k", CLAUDE_CODE_MESSAGING_TOKEN="t")
     others = [identity(["a b"]), identity(folder="/b"), identity(GITHUB_TOKEN="t")]
     others += [identity(DATABASE_URL="u"), identity(MEMORY_FILE_PATH="/m")]
     assert len({identity(), *others}) == 6

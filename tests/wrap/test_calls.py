@@ -228,6 +228,34 @@ async def test_a_script_gets_its_results_and_can_be_run_again(start, server, dat
     assert server.began == ["pay", "pay"]
 
 
+async def test_a_modern_script_can_be_run_again(start, server, data_dir):
+    for _ in range(2):
+        script = await start(wrapped(server.command, data_dir))
+        call = script.send("tools/call", name="write", arguments={"what": "pay"}, _meta=MODERN)
+        assert await script.close() == 0
+        assert text_of(await script.result(call)) == "pay"
+    assert server.began == ["pay", "pay"]
+
+
+async def test_a_modern_client_that_closes_in_its_first_call_counts_as_gone(
+    start, server, data_dir
+):
+    """It has had no handshake, so like a script it has heard nothing."""
+    params = {"name": "write", "arguments": {"what": "pay", **server.held}, "_meta": MODERN}
+    client = await start(wrapped(server.command, data_dir))
+    client.send("tools/call", **params)
+    await server.until_began("pay")
+    # A line with no end is passed on only when the input has ended.
+    client.process.stdin.write(line_of(method="notifications/last").rstrip())
+    client.process.stdin.close()
+    await until(lambda: "notifications/last" in server.methods)
+    server.release()
+    await client.close()
+    again = await start(wrapped(server.command, data_dir))
+    assert is_replay(await again.result(again.send("tools/call", **params)))
+    assert server.began == ["pay"]
+
+
 async def test_a_script_that_reads_before_it_ends_its_input_counts_as_gone(connect, server):
     """This is a limit that docs/wrap.md states: it looks like an SDK that is closing."""
     script = await connect()

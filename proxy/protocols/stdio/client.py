@@ -50,8 +50,9 @@ class Client:
                 answer.set_result(response)
         return answer is not None
 
-    def note_end_of_input(self) -> None:
+    def note_end_of_input(self, *, is_mid_call: bool = False) -> None:
+        """A script's input ends before it has heard anything, and before any call is sent."""
         if not self.has_ended_input:
-            self.has_ended_input, self._is_script = True, not self._has_heard
+            self.has_ended_input, self._is_script = True, not (self._has_heard or is_mid_call)
         for request_id in list(self._answers):
             self.take_answer(request_id, None)

@@ -78,7 +78,8 @@ class Session:
 
     def end_client(self) -> None:
         """A write that waits for the client's answer to a question would otherwise never end."""
-        self._client.note_end_of_input()
+        is_mid_call = any(call.is_sent for call in self._transport.client_calls.values())
+        self._client.note_end_of_input(is_mid_call=is_mid_call)
         for asked in list(self._asked_of_client):
             self._answer_for_client(asked, "the client has gone")
 
