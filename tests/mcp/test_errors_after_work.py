@@ -19,7 +19,7 @@ upstreams:
 
 
 def calls(tool):
-    return [arrival.json["method"] for arrival in tool.ledger].count("tools/call")
+    return [arrival.json["method"] for arrival in tool.ledger if arrival.body].count("tools/call")
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
@@ -94,14 +94,21 @@ STRAY = event(error(-32700, id=None))
         (STRAY + event(done()), "committed"),
         (event(progress()) + STRAY, "unknown"),
         (STRAY + event(progress()), "unknown"),
+        (STRAY + b"id: 1\nretry: 1\n\n", "unknown"),
+        (b"id: 1\nretry: 1\n" + STRAY, "unknown"),
+        (event(response(id=None)) + event(done(isError=True)), "unknown"),
         (b": hello\n\n" + STRAY, "failed"),
     ],
-    ids=["between", "before the result", "after progress", "before progress", "alone"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-async def test_an_error_with_no_id_is_a_refusal_only_if_its_stream_has_nothing_else(
+async def test_a_response_with_no_id_counts_only_if_its_stream_has_nothing_else(
     gate, tool, uid, era, stream, state
 ):
-    tool.serve("", lambda arrival: arrival.answer(body=stream, headers=STREAM))
+    def serve(arrival):
+        is_resume = arrival.method == "GET"
+        arrival.answer(405 if is_resume else 200, body=stream, headers=STREAM)
+
+    tool.serve("", serve)
     session = uid if era == "legacy" else None
     first = await call(gate, "pay", {"order": uid}, session=session)
     await gate.until_state(first.id, state)

@@ -168,7 +168,7 @@ class _Stream:
         self._call_id, self._on_events = call_id, on_events
         self._last_event_id = ""
         self._retry_ms: int | None = None
-        self._events_seen = 0  # Those with neither data nor an id do not count.
+        self._messages_seen = 0
 
     async def follow(self, response: Response, resumer: Peer | None, is_resend: bool) -> Final:
         while True:
@@ -193,11 +193,11 @@ class _Stream:
                     raise OldTransport
                 data = event.data
                 message = await offload(len(data), read_response, data) if data else None
-                if held and data:
+                if held and (data or event.id):
                     if self._on_events:
                         await self._on_events(held.unsent)
                     held = None
-                self._events_seen += bool(data or event.id)
+                self._messages_seen += bool(data)
                 if message and self._is_own(message):
                     unsent = b"".join([event.raw for event in events[index:]])
                     return Final(message, unsent + splitter.unfinished + await _end_of(response))
@@ -214,8 +214,9 @@ class _Stream:
         raise NoAnswer("http_response_incomplete", "its stream ended with no result")
 
     def _is_own(self, response: Message) -> bool:
-        answered = response.get("id")
-        return answered == self._call_id or (answered is None and "error" not in response)
+        if response.get("id") is None:
+            return "error" not in response and may_answer_call(response)
+        return bool(response["id"] == self._call_id)
 
     def _counts_if_last(self, response: Message, *, may_be_replay: bool) -> bool:
         """Old servers share a stream between requests, so this response may be another's.
@@ -224,7 +225,7 @@ class _Stream:
         no id can be a refusal only if the server has shown no sign of work.
         """
         if response.get("id") is None:
-            return self._events_seen == 1
+            return "error" in response and self._messages_seen == 1 and not self._last_event_id
         return may_be_replay and may_answer_call(response)
 
     async def _resume(self, peer: Peer) -> Response:
