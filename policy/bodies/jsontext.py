@@ -56,14 +56,25 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number, parse_constant=Exact)
+def _object_with_equal_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if (first := members.setdefault(name, value)) is not value and first != value:
+            raise JsonError("has a JSON object that repeats a key with another value")
+    return members
+
+
+_STRICT, _ALLOWING_EQUAL_REPEATS = (
+    json.JSONDecoder(object_pairs_hook=hook, parse_float=_number, parse_constant=Exact)
+    for hook in (_object, _object_with_equal_repeats)
+)
 _decode_unchecked = msgspec.json.Decoder(float_hook=_number).decode
 
 
 def _parse_compact(text: str) -> Any:
     """The value of a text that is just what `dumps` would write, or else None.
 
-    SDKs mostly send such text. msgspec reads it several times sooner than `_decode`, but does not
+    SDKs mostly send such text. msgspec reads it several times sooner than `json`, but does not
     notice a repeated key. A text that comes back the same has none.
     """
     if '": ' in text:
@@ -75,11 +86,11 @@ def _parse_compact(text: str) -> Any:
         return None
 
 
-def _parse(text: str) -> Any:
+def _parse(text: str, decoder: json.JSONDecoder) -> Any:
     if len(text) > slices.SLICE_LENGTH:
-        return slices.Reader(_decode, text).read()
+        return slices.Reader(decoder, text).read()
     value = _parse_compact(text)
-    return _decode.decode(text) if value is None else value
+    return decoder.decode(text) if value is None else value
 
 
 def _too_deep(value: Any, max_depth: int) -> bool:
@@ -96,11 +107,11 @@ def _too_deep(value: Any, max_depth: int) -> bool:
     return True
 
 
-def loads(data: str | bytes, *, max_depth: int = MAX_DEPTH) -> Any:
-    """Parse JSON, or raise JsonError."""
+def loads(data: str | bytes, *, max_depth: int = MAX_DEPTH, equal_repeats: bool = False) -> Any:
+    """Parse JSON, or raise JsonError. With `equal_repeats`, a key may repeat with its own value."""
     try:
         text = (data if isinstance(data, str) else data.decode()).removeprefix("\ufeff")
-        value = _parse(text)
+        value = _parse(text, _ALLOWING_EQUAL_REPEATS if equal_repeats else _STRICT)
         may_nest = len(text) > 2 * max_depth and text.count("[") + text.count("{") > max_depth
         if not (may_nest and isinstance(value, dict | list) and _too_deep(value, max_depth)):
             return value

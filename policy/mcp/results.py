@@ -39,7 +39,7 @@ _TOOL_ERRORS = (
 def read_response(data: bytes) -> Message | None:
     """None for anything but a response with either a result or an error."""
     try:
-        message = jsontext.loads(data)
+        message = jsontext.loads(data, equal_repeats=True)  # An early Java SDK repeats keys.
     except jsontext.JsonError:
         return None
     if not isinstance(message, dict) or "method" in message:

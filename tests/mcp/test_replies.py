@@ -30,6 +30,19 @@ async def test_the_first_caller_gets_the_servers_bytes_and_a_repeat_its_own_id(g
     assert len(tool.ledger) == 1
 
 
+@pytest.mark.parametrize("padding", [0, 100_000])
+@pytest.mark.parametrize(("kind", "state"), [(b"text", "committed"), (b"image", "unknown")])
+async def test_a_result_may_repeat_a_key_with_the_same_value(gate, tool, uid, kind, state, padding):
+    """An early release of the Java SDK writes each content's `type` twice."""
+    body = json.dumps(done("ok" + " " * padding)).encode()
+    body = body.replace(b'"type"', b'"type": "%b", "type"' % kind)
+    tool.answer(body=body, headers={"Content-Type": "application/json"})
+    first, again = [await call(gate, "pay", {"order": uid}) for _ in range(2)]
+    assert (first.state, len(tool.ledger)) == (state, 1)
+    if state == "committed":
+        assert (first.body, again.json["result"]["content"][0]["text"].strip()) == (body, "ok")
+
+
 @pytest.mark.parametrize(
     ("status", "body", "state", "advice"),
     [
