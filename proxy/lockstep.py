@@ -2,7 +2,7 @@
 
 The code that plans a call does not fit into a processor's nearest cache, but one part of it does,
 so this is much quicker than one call after the other. The calls also stay together afterwards, and
-share their trips to the store.
+share their trips to the store. Compiling the code with Cython or mypyc makes writes no faster.
 """
 
 import asyncio
