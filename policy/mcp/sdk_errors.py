@@ -15,13 +15,14 @@ from policy.mcp.messages import Message, ToolCall
 class Complaint(Enum):
     NO_SUCH_TOOL = auto()
     INVALID_ARGUMENTS = auto()
-    UNEXPLAINED = auto()  # the C# SDK has one text for a bad argument and for a crash
+    UNEXPLAINED = auto()  # its text may stand for a bad argument or for a crash
 
 
 _PREFIXES = r"(?:MCP error -3260[12]: |[Ii]nvalid params: )*"
-_PYDANTIC = r"\d+ validation errors? for (?:\S+Arguments|call\[[^\n]+\])\n"
+_PYDANTIC = r"(?:Error (?:executing|calling) tool '?TOOL'?: )?\d+ validation errors? for "
 
-# How each text begins. TOOL stands for the name of the tool that was called.
+# How each text begins. TOOL stands for the name of the tool that was called, and FUNCTION for that
+# name as Python would spell it.
 _TEXTS = {
     Complaint.NO_SUCH_TOOL: (
         r"""[Uu]nknown tool:? ['"]?TOOL['"]?$""",  # Python, FastMCP, Go and C#
@@ -33,7 +34,7 @@ _TEXTS = {
     Complaint.INVALID_ARGUMENTS: (
         r"Input validation error: ",  # Python 1.x's low-level server, and TypeScript
         r"Invalid arguments for tool TOOL: ",  # earlier versions of TypeScript
-        rf"(?:Error (?:executing|calling) tool '?TOOL'?: )?{_PYDANTIC}",  # Python and FastMCP
+        rf"{_PYDANTIC}(?:FUNCTIONArguments|call\[[^\n]+\])\n",  # Python and FastMCP
         r"Tool 'TOOL' parameter validation failed: ",  # FastMCP for TypeScript
         r'validating "arguments": ',  # Go
         r"input schema validation failed: ",  # mcp-go
@@ -42,7 +43,10 @@ _TEXTS = {
         r"(?:Missing required|Invalid) arguments: ",  # Ruby
         r"Invalid parameters for tool 'TOOL': ",  # PHP
     ),
-    Complaint.UNEXPLAINED: (r"An error occurred invoking 'TOOL'\.$",),
+    Complaint.UNEXPLAINED: (
+        r"An error occurred invoking 'TOOL'\.$",  # C#
+        rf"{_PYDANTIC}\S+Arguments\n",  # Python, for a renamed tool or a model that the tool uses
+    ),
 }
 _MAX_NAME_CHARACTERS = 1000
 
@@ -52,8 +56,10 @@ def complaint_in(response: Message, tool_name: str) -> Complaint | None:
     text = _error_text(response)
     if not isinstance(text, str) or len(tool_name) > _MAX_NAME_CHARACTERS:
         return None
+    names = {"TOOL": re.escape(tool_name), "FUNCTION": re.sub(r"\W", "_", tool_name)}
     for complaint, texts in _TEXTS.items():
-        pattern = f"{_PREFIXES}(?:{'|'.join(texts)})".replace("TOOL", re.escape(tool_name))
+        template = f"{_PREFIXES}(?:{'|'.join(texts)})"
+        pattern = re.sub("TOOL|FUNCTION", lambda found: names[found[0]], template)
         if re.match(pattern, text):
             return complaint
     return None
@@ -83,7 +89,7 @@ def is_borne_out(complaint: Complaint, call: ToolCall, listed: Message | None) -
     found = violations(schema, call.arguments)
     if complaint is Complaint.INVALID_ARGUMENTS:
         return next(found, None) is not None
-    # The C# SDK ignores most of a schema, so only what it cannot pass to a method counts.
+    # An SDK may ignore most of a schema, so only what it cannot pass to the tool counts.
     return any(
         (error.validator == "required" and not error.path)
         or (error.validator == "type" and len(error.path) == 1 and _is_plain_text(error.instance))

@@ -3,6 +3,8 @@
 import pytest
 from mcp import MCPError
 from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from pydantic import BaseModel, ValidationError
 
 from tests.mcp.hosting import Host
 from tests.mcp.shop import connect, problem
@@ -60,6 +62,29 @@ async def test_a_tool_that_cannot_read_its_banks_reply_is_not_run_again(sidecars
             finally:
                 assert ledger == [uid]
     assert problem(again)["code"] == "completion_unknown"
+
+
+async def test_only_the_tools_own_model_can_refuse_its_arguments(sidecars, uid):
+    """The SDK takes "10" for a number, although the tool's schema does not."""
+    ledger, shop = [], MCPServer("shop", log_level="CRITICAL")
+
+    class EmailArguments(BaseModel):
+        address: str
+
+    @shop.tool(name="pay")
+    async def pay_and_email(order: str, amount: int) -> None:
+        ledger.append(amount)
+        try:
+            EmailArguments()
+        except ValidationError as invalid:
+            raise ToolError(str(invalid)) from None
+
+    async with Host(shop.streamable_http_app()) as host:
+        gate = await sidecars.start(CONFIG.replace("  shop:", f"  shop:\n    url: {host.url}"))
+        async with connect(f"{gate.url}/mcp", "modern") as client:
+            for amount in ("ten", "10", "10"):
+                await client.call_tool("pay", {"order": uid, "amount": amount})
+    assert ledger == [10]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from policy.mcp.messages import FIRST_ROUND, ToolCall
-from policy.mcp.sdk_errors import complaint_in, is_borne_out
+from policy.mcp.sdk_errors import Complaint, complaint_in, is_borne_out
 from tests.mcp.shop import Shop, connect
 from tests.mcp.wire import call, code, done, error, response
 
@@ -67,6 +67,12 @@ def test_a_validation_error_counts_only_for_invalid_arguments(text):
         assert not never_ran(reply, {"amount": 10})
         assert not never_ran(reply, {"amount": "ten"}, listed=None)
     assert not never_ran(done(text), {})
+
+
+def test_a_tools_own_model_has_the_name_of_its_function():
+    reply = done("1 validation error for send_mailArguments\nto", isError=True)
+    assert complaint_in(reply, "send-mail") is Complaint.INVALID_ARGUMENTS
+    assert complaint_in(reply, "pay") is Complaint.UNEXPLAINED
 
 
 @pytest.mark.parametrize("text", NO_SUCH_TOOL)
