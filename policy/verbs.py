@@ -69,6 +69,7 @@ def only_reads(name: str) -> bool:
         return False
     return not any(
         (word in ("and", "or", "then") and following in _MAY_WRITE)
+        or (word in ("find", "search") and following == "replace")
         or (word == "check" and following in ("in", "out"))
         for word, following in pairwise(words)
     )

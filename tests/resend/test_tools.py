@@ -107,7 +107,10 @@ def test_these_names_read(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["get_or_create", "findAndBook", "mark_read", "add_to_list", "check_in", "think", "target", ""],
+    [
+        *("get_or_create", "findAndBook", "mark_read", "add_to_list", "check_in"),
+        *("search_replace", "think", "target", ""),
+    ],
 )
 def test_these_names_do_not(name):
     assert not only_reads(name)
