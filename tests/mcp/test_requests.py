@@ -87,8 +87,9 @@ async def test_a_call_is_guarded_however_it_is_spelled(gate, tool, uid):
     assert len(tool.ledger) == 1
 
 
-async def test_a_server_gets_no_bom(gate, tool, uid):
-    for sent in (PING, message("pay", {"order": uid})):
+async def test_a_server_gets_no_bom(sidecars, tool, uid):
+    gate = await sidecars.start({"upstreams": {"shop": {"protocol": "mcp"}}})
+    for sent in (PING, message("pay", {"order": uid}), message("pay", {uid: "x" * 2_000_000})):
         body = json.dumps(sent).encode()
         await gate.post("/", body=b"\xef\xbb\xbf" + body)
         assert tool.ledger[-1].body == body

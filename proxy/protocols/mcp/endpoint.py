@@ -52,10 +52,7 @@ class McpEndpoint:
         try:
             server.check_origin(inbound)
             limit_bytes = server.largest_body()
-            body = await inbound.read_body(limit_bytes)
-            if body.data.startswith(BOM_UTF8) and not signed_fields(headers, target):
-                # The Python SDK's error for a BOM would leave a call that never ran as unknown.
-                body = Body(body.data.removeprefix(BOM_UTF8))
+            body = _without_bom(await inbound.read_body(limit_bytes), headers, target)
             if inbound.method == "POST" or body.size:
                 size = decoded_size(body, headers)
                 message, tool_call = await offload(size, _read, body, headers, limit_bytes)
@@ -130,6 +127,14 @@ class McpEndpoint:
             return None
         is_held = await self.sessions.cancel(self.server.tool, request, call_id)
         return Reply(status, Headers()) if is_held else None
+
+
+def _without_bom(body: Body, headers: Headers, target: str) -> Body:
+    """The Python SDK's error for a BOM would leave a call that never ran as unknown."""
+    start = next(body.chunks()) if body.file else body.data
+    if not start.startswith(BOM_UTF8) or signed_fields(headers, target):
+        return body
+    return Body(b"".join(body.chunks()).removeprefix(BOM_UTF8))
 
 
 def _read(body: Body, headers: Headers, limit_bytes: int) -> tuple[Message, ToolCall | None]:
