@@ -49,6 +49,8 @@ _TEXTS = {
     ),
 }
 _MAX_NAME_CHARACTERS = 1000
+# Pydantic takes these words for a boolean or a number.
+_CONVERTED = re.compile(r"\s*(true|false|yes|no|on|off|[tfyn]|[+-]?(inf|infinity|nan))\s*", re.I)
 
 
 def complaint_in(response: Message, tool_name: str) -> Complaint | None:
@@ -101,8 +103,10 @@ def _is_plain_text(value: Any) -> bool:
     """Whether it is text that a lenient reader cannot take for another type, as it can "10"."""
     if not isinstance(value, str) or any(character.isdigit() for character in value):
         return False
+    if _CONVERTED.fullmatch(value):
+        return False
     try:
-        jsontext.loads(value.lower() if value.lower() in ("true", "false") else value)
+        jsontext.loads(value)
     except jsontext.NotJson:
         return True
     except jsontext.JsonError:

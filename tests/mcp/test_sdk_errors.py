@@ -69,6 +69,13 @@ def test_a_validation_error_counts_only_for_invalid_arguments(text):
     assert not never_ran(done(text), {})
 
 
+@pytest.mark.parametrize("value", ["10", "True", "yes", "OFF", "n", "-inf", "[]"])
+def test_text_that_an_sdk_converts_does_not_bear_out_another_models_error(value):
+    reply = done("1 validation error for EmailArguments\nto", isError=True)
+    assert never_ran(reply, {"amount": "ten"})
+    assert not never_ran(reply, {"amount": value})
+
+
 def test_a_tools_own_model_has_the_name_of_its_function():
     reply = done("1 validation error for send_mailArguments\nto", isError=True)
     assert complaint_in(reply, "send-mail") is Complaint.INVALID_ARGUMENTS
