@@ -65,7 +65,8 @@ class AttemptRecord(Stored, rename={"awaited_round": "paused"}):
     status: int | None = None
     next: Next | None = None
     resolved: bool = False  # its state is a probe's or an operator's word
-    awaited_round: str | None = None  # The tool waits for this input. Its stored name is released.
+    # The tool waits for this round of input. Stores hold it as `paused`, so that name must stay.
+    awaited_round: str | None = None
     ground: Ground | None = None  # if it is a resend
     receipts: list[str] = []  # as the tool got them
     reversed: bool = False  # recording its reply found a reversal

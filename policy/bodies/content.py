@@ -83,7 +83,7 @@ def read_content(body: Body, headers: Headers) -> Content:
     if says_json or data.lstrip(b" \t\r\n\xef\xbb\xbf").startswith((b"{", b"[")):
         try:
             value = jsontext.loads(data)
-            jsontext.check_label(content_type)
+            jsontext.check_charset(content_type)
             return Content("json", value)
         except jsontext.JsonError as error:
             if says_json or not isinstance(error, jsontext.NotJson):

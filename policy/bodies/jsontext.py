@@ -128,7 +128,7 @@ def loads(data: str | bytes, *, max_depth: int = MAX_DEPTH, equal_repeats: bool 
     raise JsonError(f"is nested more than {max_depth} levels deep")
 
 
-def check_label(content_type: str) -> None:
+def check_charset(content_type: str) -> None:
     """Express obeys `charset=utf-7`, under which plain ASCII can say something else to the tool."""
     if "7" in content_type and "utf7" in re.sub(r"[\W_]", "", content_type.lower()):
         raise JsonError("is labelled UTF-7, but JSON must be UTF-8")

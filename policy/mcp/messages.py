@@ -98,7 +98,7 @@ def read_message(body: Body, headers: Headers, limit_bytes: int) -> Message:
     if "content-encoding" in headers:
         data = encodings.decode(data, ",".join(headers.getall("Content-Encoding")), limit_bytes)
     try:
-        jsontext.check_label(",".join(headers.getall("content-type", ())))
+        jsontext.check_charset(",".join(headers.getall("content-type", ())))
         value = jsontext.loads(data)
     except jsontext.JsonError as error:
         raise Rejected(ErrorCode.PARSE, f"The body {error}.") from None
@@ -123,7 +123,7 @@ def _checked(message: Any, headers: Headers) -> Message:
     if fault := _fault_of(message):
         raise Rejected(ErrorCode.INVALID_REQUEST, fault, request_id(message))
     for stated in headers.getall("mcp-method", ()):
-        if stated != message.get("method", stated):
+        if "method" in message and stated != message["method"]:
             cause = "Mcp-Method contradicts the body's method."
             raise Rejected(ErrorCode.HEADER_MISMATCH, cause, request_id(message))
     return cast(Message, message)

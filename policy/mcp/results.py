@@ -13,7 +13,7 @@ from typing import Any
 
 from policy.bodies import jsontext
 from policy.language.scope import reply_values
-from policy.mcp.messages import ErrorCode, Message, RequestId, round_of
+from policy.mcp.messages import SESSION_HEADER, ErrorCode, Message, RequestId, round_of
 from policy.messages import Headers, Reply
 from policy.problems import Code, Problem
 
@@ -51,7 +51,7 @@ def read_response(data: bytes) -> Message | None:
 def without_session(headers: Headers) -> Headers:
     """A copy that other clients may get, as a replay or by joining the call."""
     headers = headers.copy()
-    headers.popall("mcp-session-id", None)
+    headers.popall(SESSION_HEADER, None)
     headers.popall("set-cookie", None)
     return headers
 
